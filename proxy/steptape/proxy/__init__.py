@@ -1,0 +1,1 @@
+"""What to do about it: relay, budgets, guards, approvals, alerts and replay."""

@@ -1,0 +1,1 @@
+"""State that requests share while they run: links, spend, approvals, replay cursors."""

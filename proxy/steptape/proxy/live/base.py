@@ -1,0 +1,99 @@
+"""What a live state provides. Each call is atomic, and raises UnavailableError if it cannot be made."""
+
+from collections.abc import Sequence
+from typing import Generic, Protocol, TypeVar
+
+from msgspec import Struct
+
+from steptape.tracer.store.base import Spend
+
+T = TypeVar("T")
+
+
+class Space(Struct, Generic[T], frozen=True):
+    """A family of keys. Values are immutable, and of a type that msgspec can encode."""
+
+    name: str
+    value_type: type[T]
+    ttl_s: float
+    """A key lives this long after it was last written."""
+    capacity: int = 10_000
+    """In memory, the keys written longest ago are dropped beyond this many."""
+
+
+class Table(Protocol[T]):
+    async def get(self, key: str) -> T | None: ...
+
+    async def put(self, key: str, value: T) -> None: ...
+
+    async def add(self, key: str, value: T) -> bool:
+        """Put it only if the key is absent, and say whether it was."""
+
+    async def take(self, key: str) -> T | None:
+        """Get it and remove it."""
+
+
+class Stacks(Protocol[T]):
+    """A stack for each key, which drops its oldest value beyond a depth."""
+
+    async def push(self, keys: Sequence[str], value: T) -> None: ...
+
+    async def pop(self, key: str) -> T | None: ...
+
+    async def items(self, key: str) -> Sequence[T]:
+        """Newest first."""
+
+
+class Counters(Protocol):
+    async def open(self, key: str, start: int) -> None:
+        """Start the counter, unless it exists."""
+
+    async def next(self, key: str) -> int | None:
+        """Its value, after which it goes up by one. None if it is not open."""
+
+
+class Limit(Struct, frozen=True):
+    steps: int | None = None
+    tokens: int | None = None
+    cost_usd: float | None = None
+
+
+class Balance(Struct, frozen=True):
+    spent: Spend
+    reserved: Spend
+
+
+class Ledger(Protocol):
+    """Meters of spend. A reservation ends when it is settled, or soon after its process dies."""
+
+    async def open(self, meter: str, spent: Spend) -> None:
+        """Start the meter, unless it exists."""
+
+    async def read(self, meter: str) -> Balance | None:
+        """None, here and below, if the meter is not open."""
+
+    async def reserve(
+        self, meter: str, ticket: str, hold: Spend, need: Spend, limit: Limit
+    ) -> tuple[bool, Balance] | None:
+        """Reserve `hold` if spent + reserved + `need` is within each limit. Gives the balance before."""
+
+    async def settle(self, meter: str, ticket: str, used: Spend) -> Balance | None:
+        """End the ticket's reservation, if it has one, and add `used`. Gives the balance after."""
+
+
+class LiveState(Protocol):
+    """Spaces of the same name share their keys, across proxies too."""
+
+    @property
+    def ledger(self) -> Ledger: ...
+
+    def table(self, space: Space[T]) -> Table[T]: ...
+
+    def stacks(self, space: Space[T], depth: int) -> Stacks[T]: ...
+
+    def counters(self, space: Space[int]) -> Counters: ...
+
+    async def problem(self) -> str | None:
+        """Why it cannot be used at present."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""What happened: wire formats, grouping, prices, records and their store."""

@@ -1,0 +1,86 @@
+"""What a wire format provides. Nothing here does I/O."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Protocol
+
+from msgspec import Struct
+
+from steptape.tracer.conversation import Reply, Request
+
+Document = dict[str, Any]
+FrameKind = Literal["content", "call", "usage", "other", "unreadable"]
+
+
+class Frame(Struct, frozen=True, gc=False):
+    """One whole event of a stream, or a whole body that is not a stream.
+
+    `call` has any byte of a call that the app would run; `content` has text or reasoning and no such
+    byte; `usage` is a chunk that only answers `ask_usage`. Joined in order, frames give the body back.
+    """
+
+    raw: bytes
+    kind: FrameKind
+
+
+class ReplyReader(Protocol):
+    """Reads one reply from its decoded bytes, however they are cut. Bad bytes never make it raise."""
+
+    @property
+    def is_event_stream(self) -> bool:
+        """The bytes so far are server-sent events."""
+
+    @property
+    def complete(self) -> bool:
+        """The model has finished its answer, though usage may follow."""
+
+    @property
+    def ended(self) -> bool:
+        """The event after which clients stop reading has come."""
+
+    def feed(self, chunk: bytes) -> list[Frame]: ...
+
+    def close(self) -> list[Frame]:
+        """The body is over: give what is left."""
+
+    def reply(self) -> Reply:
+        """What has come so far."""
+
+
+class WireFormat(Protocol):
+    """One API. Edits take a document from `jsontext.loads_exact`, and may change it in place."""
+
+    @property
+    def name(self) -> str:
+        """The value of `steps.api`."""
+
+    def handles(self, path: str) -> bool:
+        """Whether a POST to this path, given without its query, is a model call."""
+
+    def parse_request(self, path: str, document: Any) -> Request:
+        """Raises UnreadableError, and nothing else, if the document is not such a request."""
+
+    def reader(self, status: int) -> ReplyReader: ...
+
+    def error_body(self, status: int, code: str, message: str) -> bytes: ...
+
+    def error_event(self, status: int, code: str, message: str) -> bytes:
+        """The event that makes clients raise, once a stream has begun."""
+
+    def keep_alive(self, reply: Reply) -> bytes:
+        """Bytes between two events that this API's clients ignore, but count as traffic."""
+
+    def ask_usage(self, body: bytes, document: Document) -> bytes | None:
+        """The body changed so that its stream reports usage, or None if it needs no change."""
+
+    def replace_results(self, document: Document, texts: Mapping[int, str]) -> Document:
+        """Set the text of some results, numbered in the order of `Message.results` over all messages."""
+
+    def replace_model(self, path: str, document: Document, model: str) -> tuple[str, Document]: ...
+
+    def replace_system(self, document: Document, system: str) -> Document: ...
+
+    def answer_calls(self, document: Document, reply: Reply, errors: Sequence[str]) -> Document:
+        """The next request: this one, the reply, and an error result for each of its `message.calls`."""
+
+    def inline_history(self, document: Document, earlier: Sequence[tuple[Document, Reply]]) -> Document:
+        """Put in the history that the provider held, given oldest first, and drop the reference to it."""

@@ -1,0 +1,1 @@
+"""Evidence that ties a request to the reply that it continues."""

@@ -1,0 +1,47 @@
+"""JSON as clients really send it, half emoji included."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from steptape.tracer.errors import UnreadableError
+
+_decode = msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder().encode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+def loads(data: bytes | str) -> Any:
+    """Parse for reading. A lone surrogate becomes U+FFFD, so every string in the result can be stored."""
+    try:
+        return _decode(data)
+    except (ValueError, RecursionError):
+        text = json.dumps(loads_exact(data), ensure_ascii=False)
+        return json.loads(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+
+
+def loads_exact(data: bytes | str) -> Any:
+    """Parse for editing: `dumps_exact` writes every value back as it came."""
+    try:
+        return json.loads(data)
+    except RecursionError:
+        raise UnreadableError("the JSON is nested too deeply") from None
+    except ValueError as error:
+        raise UnreadableError(f"not valid JSON: {error}") from None
+
+
+def dumps(value: Any) -> str:
+    return _encode(value).decode()
+
+
+def dumps_exact(value: Any) -> bytes:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode("utf-8", "backslashreplace")
+
+
+def canonical(text: str) -> str:
+    """JSON text without its spacing and key order. Other text is returned as it is."""
+    try:
+        return _encode_sorted(_decode(text)).decode()
+    except (ValueError, RecursionError):
+        return text

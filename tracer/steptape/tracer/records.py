@@ -1,0 +1,254 @@
+"""What is stored. Records are only ever appended: a later one adds to, or overrides, an earlier one.
+
+Times are seconds since the epoch. The journal holds these in MessagePack, so a new field needs a default.
+"""
+
+import os
+import time
+from typing import Literal
+
+from msgspec import Struct
+
+from steptape.tracer.conversation import Usage
+from steptape.tracer.errors import RefusalKind
+
+Headers = tuple[tuple[str, str], ...]
+StepKind = Literal["model", "mcp", "tool", "other"]
+StepStatus = Literal["ok", "error", "aborted", "refused"]
+ToolSource = Literal["app", "mcp", "skill", "provider"]
+Verdict = Literal["allowed", "denied", "held"]
+ApprovalStatus = Literal["pending", "approved", "denied", "expired"]
+
+
+def new_id() -> str:
+    """Random from its first character, so that a short prefix names it."""
+    return os.urandom(8).hex()
+
+
+def elapsed_ms(since: float) -> float:
+    return round((time.time() - since) * 1000, 3)
+
+
+class Response(Struct, frozen=True):
+    status: int
+    headers: Headers
+    body: bytes
+    """Decoded from any content encoding that Steptape can read."""
+    pace: tuple[tuple[int, float], ...] = ()
+    """For each chunk, its end offset in `body` and the milliseconds since the request arrived."""
+    cut: bool = False
+    """The connection broke before the body's end."""
+
+
+class Exchange(Struct, frozen=True, kw_only=True):
+    """The raw record of a step. Its path and headers hold no credentials."""
+
+    method: str
+    path: str
+    """What followed the upstream's name, with the query."""
+    headers: Headers
+    body: bytes
+    """The app's request, decoded."""
+    sent_body: bytes | None = None
+    """What went upstream, if it differs."""
+    response: Response | None = None
+    """The upstream's reply, if one came."""
+    delivered: Response | None = None
+    """What the app received, if it differs."""
+    withheld: bool = False
+    """The app received nothing of this step: it is held, or the model was told to try again."""
+
+    @property
+    def app_response(self) -> Response | None:
+        return None if self.withheld else self.delivered or self.response
+
+
+class ContextSplit(Struct, frozen=True):
+    """How a step's input tokens divide, estimated from the size of each part."""
+
+    system: int
+    tools: int
+    history: int
+    results: int
+
+
+class CallRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A tool call. Its position is its index in the step's `calls`."""
+
+    call_id: str | None
+    name: str
+    arguments: str
+    source: ToolSource = "app"
+    server: str | None = None
+    """The MCP server or skill that it belongs to."""
+    inferred: bool = False
+    verdict: Verdict = "allowed"
+    reason: str | None = None
+    """Why it was denied or held."""
+
+
+class ResultRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The result of a call, kept with the step that showed it.
+
+    A call can have several: one read from the next request, and one measured by MCP or `@tool`.
+    """
+
+    step_id: str
+    """The step that made the call."""
+    position: int
+    text: str
+    is_error: bool = False
+    latency_ms: float | None = None
+    exact: bool = False
+    server: str | None = None
+    """The MCP server that answered."""
+
+
+class StepRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="step"):
+    id: str
+    session_id: str
+    kind: StepKind
+    status: StepStatus
+    started_at: float
+    step_index: int | None = None
+    turn_index: int | None = None
+    agent_id: str | None = None
+    agent: str | None = None
+    parent_step_id: str | None = None
+    previous_step_id: str | None = None
+    """The step whose reply this one continues."""
+    linked_by: str | None = None
+    link_inferred: bool = False
+    api: str | None = None
+    upstream: str | None = None
+    model: str | None = None
+    query: str | None = None
+    new_input: str | None = None
+    """The user text that this step added to the conversation."""
+    text: str | None = None
+    reasoning: str | None = None
+    http_status: int | None = None
+    error: str | None = None
+    refusal: RefusalKind | None = None
+    latency_ms: float | None = None
+    first_token_ms: float | None = None
+    usage: Usage | None = None
+    cost_usd: float | None = None
+    charged: bool = False
+    """It used up one step of the budgets, with its tokens and cost."""
+    replayed: bool = False
+    context: ContextSplit | None = None
+    trimmed_tokens: int | None = None
+    prompt_hash: str | None = None
+    """Of the system prompt and tools. A change breaks the provider's cache."""
+    skill: str | None = None
+    user_id: str | None = None
+    key_hash: str | None = None
+    traceparent: str | None = None
+    held_until: float | None = None
+    """With no release by then, its held calls count as denied."""
+    calls: tuple[CallRecord, ...] = ()
+    results: tuple[ResultRecord, ...] = ()
+    exchange: Exchange | None = None
+    link: bytes | None = None
+    """What the linker needs to continue this reply after a restart. It holds no conversation text."""
+    link_keys: tuple[int, ...] = ()
+    """Signed 64-bit keys under which `link` is found."""
+
+
+class ReleaseRecord(Struct, frozen=True, kw_only=True, tag="release"):
+    """How a held step ended. It replaces the step's verdicts, refusal and app-side response."""
+
+    step_id: str
+    session_id: str
+    verdict: Literal["allowed", "denied"]
+    reason: str | None = None
+    refusal: RefusalKind | None = None
+    delivered: Response | None = None
+    withheld: bool = False
+
+
+class SessionRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="session"):
+    """A session's labels. Of several records, the latest value of each field that is set holds."""
+
+    id: str
+    created_at: float
+    name: str | None = None
+    user_id: str | None = None
+    tags: tuple[str, ...] = ()
+    replay_of: str | None = None
+    forked_at: int | None = None
+    owner: str | None = None
+    """The name of the app token that made it."""
+
+
+class AgentNameRecord(Struct, frozen=True, kw_only=True, tag="agent_name"):
+    """A name that the wire gave only after the agent's first steps. It holds for all of them."""
+
+    session_id: str
+    agent_id: str
+    name: str
+
+
+class AlertRecord(Struct, frozen=True, kw_only=True, tag="alert"):
+    id: str
+    created_at: float
+    kind: str
+    rule: str | None
+    session_id: str | None
+    message: str
+    link: str | None = None
+
+
+class DeliveryRecord(Struct, frozen=True, kw_only=True, tag="delivery"):
+    """The state of one alert on its way to one target. The latest holds."""
+
+    alert_id: str
+    session_id: str | None
+    target: str
+    """A label without the URL's secrets."""
+    state: Literal["pending", "sent", "failed"]
+    attempts: int
+    updated_at: float
+    error: str | None = None
+
+
+class ApprovalRecord(Struct, frozen=True, kw_only=True, tag="approval"):
+    """A call that waits for a person. The latest record of an id holds."""
+
+    id: str
+    session_id: str
+    step_id: str
+    position: int
+    tool_name: str
+    tool_args: str
+    rule: str
+    created_at: float
+    expires_at: float
+    call_key: str
+    """A hash of the session, name and arguments: what an approval covers."""
+    status: ApprovalStatus = "pending"
+    decided_at: float | None = None
+    decided_by: str | None = None
+    reason: str | None = None
+
+
+class FactRecord(Struct, frozen=True, kw_only=True, tag="fact"):
+    """A value that the live state must get back after a restart. The latest of a key holds."""
+
+    key: str
+    session_id: str | None
+    """It is deleted with this session."""
+    value: bytes
+
+
+Record = (
+    StepRecord
+    | ReleaseRecord
+    | SessionRecord
+    | AgentNameRecord
+    | AlertRecord
+    | DeliveryRecord
+    | ApprovalRecord
+    | FactRecord
+)

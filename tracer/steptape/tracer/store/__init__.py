@@ -1,0 +1,1 @@
+"""Where records are kept: the only code that knows SQL."""

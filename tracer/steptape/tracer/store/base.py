@@ -1,0 +1,131 @@
+"""What a store provides."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from msgspec import Struct
+
+from steptape.tracer.records import (
+    AlertRecord,
+    ApprovalRecord,
+    DeliveryRecord,
+    Exchange,
+    Record,
+    SessionRecord,
+    StepRecord,
+)
+
+
+class Rows(Struct, frozen=True):
+    """A query's answer, in values that JSON can hold."""
+
+    columns: list[str]
+    rows: list[list[Any]]
+    truncated: bool = False
+
+
+class StoreHealth(Struct, frozen=True):
+    problem: str | None
+    """Why records are not being stored at present."""
+    pending: int
+    dropped: int
+
+
+class StoredLink(Struct, frozen=True):
+    key: int
+    link: bytes
+    query: str | None
+    continued: bool
+    """Some step has it as `previous_step_id`."""
+
+
+class SpendScope(Struct, frozen=True, kw_only=True):
+    """Which steps to total. A field that is None does not narrow."""
+
+    session_id: str | None = None
+    turn_index: int | None = None
+    user_id: str | None = None
+    key_hash: str | None = None
+    since: float | None = None
+
+
+class Spend(Struct, frozen=True):
+    steps: int = 0
+    tokens: int = 0
+    cost_usd: float = 0.0
+
+
+class Progress(Struct, frozen=True):
+    """The indexes that a session's next step and turn would take."""
+
+    next_step: int
+    next_turn: int
+
+
+class Store(Protocol):
+    """Safe to use from any thread. Only `append` and `health` are quick enough for the event loop.
+
+    Every read sees all that this process appended before it. A read raises UnavailableError, within
+    a few seconds, if the database does not answer, and NotFoundError for an unknown session or step.
+    """
+
+    def append(self, *records: Record) -> None:
+        """Once this returns the records survive kill -9. It never waits for the database or raises."""
+
+    def health(self) -> StoreHealth: ...
+
+    def close(self) -> None:
+        """Store what is pending, and let go of the data folder."""
+
+    def query(self, sql: str) -> Rows:
+        """Run a user's SQL: one statement, read-only, on the public views, bounded in time and rows."""
+
+    def resolve_session(self, reference: str) -> str:
+        """The id for an id, a unique prefix, or `last`."""
+
+    def session(self, session_id: str) -> SessionRecord: ...
+
+    def steps(self, session_id: str, *, exchanges: bool = False) -> list[StepRecord]:
+        """In order of arrival, with releases and agent names applied."""
+
+    def exchange(self, step_id: str) -> Exchange | None:
+        """With any release applied. None if no content was recorded."""
+
+    def links(self, keys: Sequence[int]) -> list[StoredLink]:
+        """The newest few thousand steps, at most, that have one of these keys, newest first."""
+
+    def spend(self, scope: SpendScope) -> Spend:
+        """Steps are those `charged`; tokens and cost are of every step that was not replayed."""
+
+    def progress(self, session_id: str) -> Progress:
+        """Zeros for an unknown session."""
+
+    def fact(self, key: str) -> bytes | None: ...
+
+    def approval(self, reference: str) -> ApprovalRecord:
+        """By id or unique prefix."""
+
+    def approvals(self, *, pending: bool) -> list[ApprovalRecord]:
+        """The undecided ones, oldest first: those still in time, or else those expired."""
+
+    def undelivered_alerts(self) -> list[tuple[AlertRecord, DeliveryRecord]]: ...
+
+    def insert_session(self, records: Iterable[Record]) -> bool:
+        """Store one whole session, all or nothing. False, with no change, if its id is already there."""
+
+    def detach(self, step_id: str, new_session_id: str) -> list[str]:
+        """Move this step's agent, and those it started, to a new session. Gives their `agent_id`s."""
+
+    def delete_session(self, session_id: str) -> None:
+        """Remove it from every table and the journal."""
+
+    def delete_before(self, cutoff: float) -> list[str]:
+        """Delete the sessions with no step since then, and give their ids."""
+
+    def export_view(
+        self, view: str, target: Path, file_format: Literal["parquet", "csv", "jsonl"]
+    ) -> None: ...
+
+    def backup(self, target: Path) -> None:
+        """Write a consistent copy, as a data folder that `serve --data` opens."""

@@ -1,0 +1,17 @@
+"""The APIs that the provider and the agent speak."""
+
+from collections.abc import Mapping
+
+from steptape.cli.scripted.chat import Chat
+from steptape.cli.scripted.gemini import Gemini
+from steptape.cli.scripted.messages import Messages
+from steptape.cli.scripted.responses import Responses
+from steptape.cli.scripted.wire import Dialect
+
+DIALECTS: Mapping[str, Dialect] = {
+    Chat.name: Chat(),
+    Responses.name: Responses(),
+    Messages.name: Messages(),
+    Gemini.name: Gemini(),
+}
+APIS = tuple(DIALECTS)

@@ -1,0 +1,45 @@
+import itertools
+import os
+import re
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support import Provider, Proxy
+
+OUTSIDE_SETTINGS = re.compile(
+    r"(STEPTAPE|OTEL|OPENAI|ANTHROPIC|GOOGLE|GEMINI|XDG)_.*|.*_(PROXY|API_KEY|BASE_URL|API_BASE)"
+    r"|OLLAMA_HOST|FORCE_COLOR",
+    re.IGNORECASE,
+)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def clean_environment(tmp_path_factory):
+    """No test sees the developer's keys, proxies, settings or data folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(filter(OUTSIDE_SETTINGS.fullmatch, os.environ)):
+            patch.delenv(name)
+        patch.setenv("STEPTAPE_DATA", str(tmp_path_factory.mktemp("default-data")))
+        yield
+
+
+@pytest.fixture
+def provider():
+    with Provider() as provider:
+        yield provider
+
+
+@pytest.fixture
+def start_proxy(tmp_path, provider):
+    """`start_proxy(config="", process=False)` gives a `Proxy` in front of `provider`."""
+    numbers = itertools.count()
+    with ExitStack() as running:
+        yield lambda config="", **options: running.enter_context(
+            Proxy(tmp_path / f"proxy-{next(numbers)}", provider, config, **options)
+        )
+
+
+@pytest.fixture
+def proxy(start_proxy):
+    return start_proxy()

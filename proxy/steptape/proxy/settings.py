@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 from urllib.parse import urlsplit
 
 import jsonschema_rs
@@ -19,6 +19,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     SecretStr,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -26,9 +27,17 @@ from pydantic import (
 RESERVED_NAMES = frozenset({"s", "r", "k", "mcp", "ui", "api", "healthz", "metrics"})
 
 
+def default_data_folder() -> Path:
+    return platformdirs.user_data_path("steptape", appauthor=False)
+
+
 def _http_url(url: str) -> str:
-    parts = urlsplit(url.strip())
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+    try:
+        parts = urlsplit(url.strip())
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:  # Its message would quote a part of the URL.
+        valid = False
+    if not valid:
         raise ValueError("must be a URL that starts with http:// or https://")
     return url.strip()
 
@@ -39,7 +48,7 @@ def _pattern(pattern: str) -> str:
     try:
         re2.compile(pattern, options)
     except re2.error as error:
-        raise ValueError(f"is not an RE2 pattern: {error.args[0].decode()}") from None
+        raise ValueError(f"is not an RE2 pattern: {error.args[0].decode().partition(':')[0]}") from None
     return pattern
 
 
@@ -53,18 +62,33 @@ def _schema(schema: dict[str, Any]) -> dict[str, Any]:
 
 def _path_segment(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", name, re.ASCII):
-        raise ValueError("a name has letters, digits, '.', '-' and '_', and starts with a letter or digit")
+        raise ValueError("must start with a letter or digit, and have only those, '.', '-' and '_'")
     return name.lower()
 
 
 def _upstream_name(name: str) -> str:
     if name.lower() in RESERVED_NAMES:
-        raise ValueError(f"/{name}/ is one of Steptape's own paths, so it cannot name an upstream")
+        raise ValueError(f"cannot name an upstream, since /{name}/ is one of Steptape's own paths")
     return _path_segment(name)
+
+
+def _token(token: SecretStr) -> SecretStr:
+    text = token.get_secret_value().strip()
+    if not re.fullmatch(r"[!-~]+", text):
+        raise ValueError("must be printable ASCII with no spaces, and not empty")
+    return SecretStr(text)
+
+
+def _existing_file(path: Path) -> Path:
+    if not path.expanduser().is_file():
+        raise ValueError(f"names {path}, which is not a file")
+    return path.expanduser()
 
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
+UpstreamName = Annotated[str, AfterValidator(_upstream_name)]
+Token = Annotated[SecretStr, AfterValidator(_token)]
 Pattern = Annotated[str, AfterValidator(_pattern)]
 Action = Annotated[Literal["block", "alert"], AnyCase]
 Role = Literal["app", "viewer", "approver", "admin"]
@@ -82,6 +106,15 @@ class Section(BaseModel):
         if len(lowered) < len(values):
             raise ValueError("has the same key twice, in different letter case")
         return lowered
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _true_is_not_one(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, bool):
+            annotation = cls.model_fields[info.field_name or ""].annotation
+            if bool not in (annotation, *get_args(annotation)):
+                raise ValueError("cannot be true or false")
+        return value
 
 
 class Upstream(Section):
@@ -121,7 +154,7 @@ class Budget(Caps):
         if not self.is_set:
             raise ValueError("needs max_steps, max_total_tokens or max_cost_usd")
         if self.window and self.per in ("turn", "session"):
-            raise ValueError(f'window is for per = "user", "key" or "all", not "{self.per}"')
+            raise ValueError(f'has a window, which needs per = "user", "key" or "all", not "{self.per}"')
         return self
 
     @property
@@ -185,7 +218,7 @@ class Limits(Section):
 
 class AccessToken(Section):
     name: str
-    token: Annotated[SecretStr, Field(min_length=1)]
+    token: Token
     role: Annotated[Role, AnyCase]
 
 
@@ -197,21 +230,19 @@ class Team(Section):
 class Settings(Section):
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 4747
-    data: Annotated[Path, AfterValidator(Path.expanduser)] = Field(
-        default_factory=lambda: platformdirs.user_data_path("steptape", appauthor=False)
-    )
+    data: Annotated[Path, AfterValidator(Path.expanduser)] = Field(default_factory=default_data_folder)
     public_url: HttpUrl | None = None
-    ca_file: Path | None = None
+    ca_file: Annotated[Path, AfterValidator(_existing_file)] | None = None
     retention_days: PositiveFloat | None = None
     allow_unparsed: bool = False
-    token: SecretStr | None = None
+    token: Token | None = None
     tokens: list[AccessToken] = []
     allowed_hosts: list[str] = []
     allowed_origins: list[str] = []
     max_steps: NonNegativeInt | None = None
     max_total_tokens: NonNegativeInt | None = None
     max_cost: NonNegativeFloat | None = None
-    upstreams: dict[Annotated[str, AfterValidator(_upstream_name)], Upstream] = {}
+    upstreams: dict[UpstreamName, Upstream] = {}
     prices: dict[str, Price] = {}
     budgets: list[Budget] = []
     loops: Loops = Field(default_factory=Loops)
@@ -229,5 +260,12 @@ class Settings(Section):
     def _budget_names_differ(cls, budgets: list[Budget]) -> list[Budget]:
         names = [budget.name for budget in budgets if budget.name]
         if repeated := {name for name in names if names.count(name) > 1}:
-            raise ValueError(f"two budgets are named {min(repeated)!r}")
+            raise ValueError(f"has two that are named {min(repeated)!r}")
         return budgets
+
+    @field_validator("tokens")
+    @classmethod
+    def _tokens_differ(cls, tokens: list[AccessToken]) -> list[AccessToken]:
+        if len({each.token for each in tokens}) < len(tokens):
+            raise ValueError("has the same token twice, so its role is unclear")
+        return tokens

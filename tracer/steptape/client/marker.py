@@ -1,0 +1,54 @@
+"""Tells a run's descendants which run they are in, when they are given no variable but HOME."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from steptape.client.processes import ProcessId, sweep
+
+
+class Run(NamedTuple):
+    url: str
+    """The server's."""
+    prefix: str
+    """`/s/SESSION` or `/r/REPLAY`."""
+    session: str
+    token: str | None = None
+
+
+@contextmanager
+def marked(run: Run) -> Iterator[None]:
+    """Leave a file, which only its owner can read, under the name of this process."""
+    _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    sweep(_folder())
+    path = _path(os.getpid())
+    path.touch(mode=0o600)
+    path.write_text(json.dumps(run._asdict()), encoding="utf-8")
+    try:
+        yield
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def find_run() -> Run | None:
+    """The run of this process, or of its nearest ancestor that has one."""
+    process = psutil.Process()
+    for each in (process, *process.parents()):
+        try:
+            return Run(**json.loads(_path(each.pid).read_bytes()))
+        except (OSError, psutil.Error):
+            continue
+    return None
+
+
+def _folder() -> Path:
+    return Path.home() / ".cache" / "steptape" / "runs"
+
+
+def _path(pid: int) -> Path:
+    return _folder() / f"{ProcessId.of(pid)}.json"

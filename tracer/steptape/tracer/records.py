@@ -125,6 +125,8 @@ class StepRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="ste
     query: str | None = None
     new_input: str | None = None
     """The user text that this step added to the conversation."""
+    new_media: int = 0
+    """How many images and files it added, those in tool results included."""
     text: str | None = None
     reasoning: str | None = None
     http_status: int | None = None

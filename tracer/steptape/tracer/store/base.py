@@ -18,7 +18,7 @@ from steptape.tracer.records import (
 
 
 class Rows(Struct, frozen=True):
-    """A query's answer, in values that JSON can hold."""
+    """A query's answer, in values that JSON can hold. Times are ISO 8601 text, in UTC."""
 
     columns: list[str]
     rows: list[list[Any]]
@@ -63,12 +63,33 @@ class Progress(Struct, frozen=True):
     next_turn: int
 
 
+class Dialect(Struct, frozen=True):
+    """The little SQL that the two databases spell differently."""
+
+    name: Literal["duckdb", "postgresql"]
+
+    def first(self, value: str, by: str, where: str = "true") -> str:
+        """An aggregate: `value` in the row with the least `by`, of those that pass `where`."""
+        return self._pick("arg_min_null", "ASC", value, by, where)
+
+    def last(self, value: str, by: str, where: str = "true") -> str:
+        return self._pick("arg_max_null", "DESC", value, by, where)
+
+    def _pick(self, function: str, direction: str, value: str, by: str, where: str) -> str:
+        if self.name == "duckdb":
+            return f"{function}({value}, {by}) FILTER (WHERE {where})"
+        return f"(array_agg({value} ORDER BY {by} {direction}) FILTER (WHERE {where}))[1]"
+
+
 class Store(Protocol):
     """Safe to use from any thread. Only `append` and `health` are quick enough for the event loop.
 
     Every read sees all that this process appended before it. A read raises UnavailableError, within
     a few seconds, if the database does not answer, and NotFoundError for an unknown session or step.
     """
+
+    @property
+    def dialect(self) -> Dialect: ...
 
     def append(self, *records: Record) -> None:
         """Once this returns the records survive kill -9. It never waits for the database or raises."""
@@ -80,6 +101,9 @@ class Store(Protocol):
 
     def query(self, sql: str) -> Rows:
         """Run a user's SQL: one statement, read-only, on the public views, bounded in time and rows."""
+
+    def select(self, sql: str, parameters: Sequence[Any] = ()) -> Rows:
+        """Run our own SQL, which may read the tables in `internal`. Each `?` takes one parameter."""
 
     def resolve_session(self, reference: str) -> str:
         """The id for an id, a unique prefix, or `last`."""

@@ -1,0 +1,78 @@
+"""Copy the tables from one database to another, as they are."""
+
+import tempfile
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from steptape.tracer.errors import InputError
+from steptape.tracer.store.database import Database, Transaction
+from steptape.tracer.store.folder import DATABASE_FILE
+from steptape.tracer.store.schema import prepare
+from steptape.tracer.store.tables import COLUMNS, all_columns
+
+STEPS_PER_COMMIT = 2000
+_END = 2**63 - 1
+
+
+def copy_store(source: Database, target: Database, progress: Callable[[int, int], None]) -> None:
+    """In order of `seq`, from one snapshot. The target marks how far it has got, so a rerun goes on there."""
+    with source.read(None) as snapshot:
+        mark = f"store {_store_id(snapshot)}"
+        total = _count(snapshot, _END)
+        last = max(_last_seq(snapshot, table) for table in COLUMNS)
+        reached = -1
+        while reached < last:
+            with target.write(alone=True) as transaction:
+                if mark == f"store {_store_id(transaction)}":
+                    raise InputError("The source and the target are the same store.")
+                reached = _copy_next(snapshot, transaction, mark, last)
+            progress(_count(snapshot, reached), total)
+
+
+def _copy_next(snapshot: Transaction, target: Transaction, mark: str, last: int) -> int:
+    [(start,)] = target.execute(
+        "SELECT coalesce(max(reached), 0) FROM internal.marks WHERE source = ?", [mark]
+    )
+    edge = snapshot.execute(
+        f"SELECT seq FROM internal.steps WHERE seq > ? ORDER BY seq LIMIT 1 OFFSET {STEPS_PER_COMMIT - 1}",
+        [start],
+    )
+    end: int = edge[0][0] if edge else max(start, last)
+    for table in COLUMNS:
+        columns = all_columns(table)
+        sql = f"SELECT {', '.join(columns)} FROM internal.{table} WHERE seq > ? AND seq <= ?"
+        target.insert(table, columns, snapshot.stream(sql, [start, end]).rows)
+    target.insert("marks", ("source", "reached"), [(mark, end)])
+    return end
+
+
+def _store_id(transaction: Transaction) -> str:
+    return str(transaction.execute("SELECT id FROM internal.store")[0][0])
+
+
+def _count(snapshot: Transaction, up_to: int) -> int:
+    return int(snapshot.execute("SELECT count(*) FROM internal.steps WHERE seq <= ?", [up_to])[0][0])
+
+
+def _last_seq(snapshot: Transaction, table: str) -> int:
+    return int(snapshot.execute(f"SELECT coalesce(max(seq), 0) FROM internal.{table}")[0][0])
+
+
+def backup(source: Database, target: Path) -> None:
+    """The folder appears only once it is whole."""
+    from steptape.tracer.store.duck import DuckDatabase
+
+    try:
+        if target.exists() and any(target.iterdir()):
+            raise InputError(f"{target} is not empty. Name a new folder for the backup.")
+        target.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target) as draft:
+            with closing(DuckDatabase(Path(draft, DATABASE_FILE))) as copy:
+                prepare(copy)
+                copy_store(source, copy, lambda done, total: None)
+                copy.reclaim()
+            for file in Path(draft).iterdir():
+                file.rename(target / file.name)
+    except OSError as error:
+        raise InputError(f"Cannot write a backup to {target}: {error.strerror}.") from None

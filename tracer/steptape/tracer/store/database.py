@@ -1,0 +1,71 @@
+"""The seam between the SQL, which is written once, and the two databases that run it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from steptape.tracer.errors import InputError
+from steptape.tracer.store.base import Dialect
+
+Row = Sequence[Any]
+
+READ_SECONDS = 10.0
+
+
+class RejectedError(InputError):
+    """The database works, but will not take this statement or these values. Trying again cannot help."""
+
+
+class Result(Struct, frozen=True):
+    columns: list[str]
+    rows: Iterator[Row]
+    """Fetched as they are read, so only good until the transaction ends."""
+
+
+class Transaction(Protocol):
+    def execute(self, sql: str, parameters: Row = ()) -> list[Any]: ...
+
+    def stream(self, sql: str, parameters: Row = ()) -> Result: ...
+
+    def insert(self, table: str, columns: Sequence[str], rows: Iterable[Row]) -> None: ...
+
+
+class Database(Protocol):
+    """Raises RejectedError or UnavailableError, never its driver's errors, and reconnects by itself."""
+
+    @property
+    def dialect(self) -> Dialect: ...
+
+    def read(self, seconds: float | None = READ_SECONDS) -> AbstractContextManager[Transaction]:
+        """One snapshot, with a time limit on each statement."""
+
+    def write(self, *, alone: bool = False) -> AbstractContextManager[Transaction]:
+        """With `alone`, no other write runs meanwhile, in any process."""
+
+    def sandbox(self, sql: str, seconds: float) -> AbstractContextManager[Result]:
+        """Run a user's query, if it only reads the public views."""
+
+    def reclaim(self) -> None:
+        """Free the space of deleted rows."""
+
+    def close(self) -> None: ...
+
+
+def storable(row: Row) -> list[Any]:
+    """PostgreSQL cannot hold NUL in text. DuckDB follows, so that the views are the same."""
+    return [value.replace("\0", "\ufffd") if type(value) is str else value for value in row]
+
+
+def whole_characters(text: str) -> str:
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def bindable(parameters: Row) -> list[Any]:
+    """Parameters, changed as the stored text was, so that they find it."""
+    return storable([whole_characters(value) if type(value) is str else value for value in parameters])
+
+
+def placeholders(values: Sequence[Any]) -> str:
+    return ", ".join("?" * len(values))

@@ -1,0 +1,73 @@
+"""Check a user's query against the syntax tree that DuckDB itself makes of it."""
+
+from typing import Any
+
+from steptape.tracer.errors import InputError
+from steptape.tracer.jsontext import loads
+from steptape.tracer.store.database import Transaction
+from steptape.tracer.store.sandbox import forbidden_function, not_one_select, unknown_view
+from steptape.tracer.store.views import PUBLIC_VIEWS
+
+_TABLE_FUNCTIONS = frozenset({"range", "generate_series", "unnest", "json_each", "json_tree"})
+_QUERY_NODES = frozenset({"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE"})
+# Scalar functions that read settings or the catalog, plan other SQL, or have an effect.
+_FORBIDDEN_FUNCTIONS = frozenset(
+    {
+        "current_setting",
+        "getenv",
+        "getvariable",
+        "get_block_size",
+        "json_serialize_plan",
+        "nextval",
+        "pg_get_constraintdef",
+        "pg_get_viewdef",
+        "pg_sleep",
+        "sleep_ms",
+        "write_log",
+    }
+)
+
+
+def check_query(transaction: Transaction, sql: str) -> None:
+    tree = loads(transaction.execute("SELECT json_serialize_sql(?::TEXT)", [sql])[0][0])
+    if tree["error"] and tree["error_type"] == "parser":
+        raise InputError(f"The query is not valid SQL: {tree['error_message']}")
+    if tree["error"] or len(tree["statements"]) != 1:
+        raise not_one_select()
+    try:
+        _check(tree["statements"], frozenset(PUBLIC_VIEWS))
+    except RecursionError:
+        raise InputError("The query is nested too deeply.") from None
+
+
+def _check(node: Any, names: frozenset[str]) -> None:
+    """`names` are the views, and the common table expressions in scope."""
+    if isinstance(node, list):
+        for item in node:
+            _check(item, names)
+    elif isinstance(node, dict):
+        _check_node(node, names)
+        for entry in node.get("cte_map", {}).get("map", ()):
+            _check(entry["value"], names)
+            names |= {entry["key"].lower()}
+        for key, child in node.items():
+            if key == "right" and node.get("type") == "RECURSIVE_CTE_NODE":
+                _check(child, names | {node["cte_name"].lower()})
+            elif key != "cte_map":
+                _check(child, names)
+
+
+def _check_node(node: dict[str, Any], names: frozenset[str]) -> None:
+    match node:
+        case {"type": "BASE_TABLE", "qualified_name": {"path": path}}:
+            if len(path) != 1 or path[0].lower() not in names:
+                raise unknown_view(".".join(path))
+        case {"type": "TABLE_FUNCTION", "function": function}:
+            if (name := function.get("function_name", "")).lower() not in _TABLE_FUNCTIONS:
+                raise forbidden_function(name)
+        case {"type": "SHOW_REF"} if not node.get("query"):
+            raise InputError(f"Use DESCRIBE with one of the views: {', '.join(PUBLIC_VIEWS)}.")
+        case {"function_name": name} if name.lower() in _FORBIDDEN_FUNCTIONS:
+            raise forbidden_function(name)
+        case {"type": str(kind)} if kind.endswith("_NODE") and kind not in _QUERY_NODES:
+            raise not_one_select()

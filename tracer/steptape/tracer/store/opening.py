@@ -1,0 +1,31 @@
+"""Open the store of a data folder."""
+
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+from steptape.tracer.store.base import Store
+from steptape.tracer.store.database import Database
+from steptape.tracer.store.folder import DATABASE_FILE, hold_folder
+from steptape.tracer.store.journal import Journal
+from steptape.tracer.store.schema import prepare
+from steptape.tracer.store.sql_store import SqlStore
+
+
+def open_store(folder: Path, database_url: str | None = None) -> Store:
+    """With a PostgreSQL URL, the folder holds only this proxy's journal."""
+    with ExitStack() as on_failure:
+        lock = hold_folder(folder)
+        on_failure.callback(os.close, lock)
+        database = _database(folder, database_url)
+        on_failure.callback(database.close)
+        prepare(database)
+        store = SqlStore(database, Journal(folder / "journal"), lock)
+        on_failure.pop_all()
+        return store
+
+
+def _database(folder: Path, url: str | None) -> Database:
+    from steptape.tracer.store.duck import DuckDatabase
+
+    return DuckDatabase(folder.resolve() / DATABASE_FILE)

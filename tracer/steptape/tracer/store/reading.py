@@ -1,0 +1,244 @@
+"""From the private tables back to records."""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from steptape.tracer.errors import InputError, NotFoundError
+from steptape.tracer.records import (
+    AlertRecord,
+    ApprovalRecord,
+    CallRecord,
+    DeliveryRecord,
+    Exchange,
+    ReleaseRecord,
+    ResultRecord,
+    SessionRecord,
+    StepRecord,
+)
+from steptape.tracer.store.base import Progress, Spend, SpendScope, StoredLink
+from steptape.tracer.store.chains import decode_exchange, unpack
+from steptape.tracer.store.database import Row, Transaction, placeholders
+from steptape.tracer.store.tables import CALL_FIELDS, RESULT_FIELDS, STEP_FIELDS, decode_record
+
+MAX_LINKS = 4000
+
+
+def records(transaction: Transaction, source: str, where: str, parameters: Row = ()) -> list[Any]:
+    sql = f"SELECT record FROM internal.{source} WHERE {where} ORDER BY seq"
+    return [decode_record(record) for (record,) in transaction.execute(sql, parameters)]
+
+
+def session_exists(transaction: Transaction, session_id: str) -> bool:
+    return any(
+        transaction.execute(f"SELECT 1 FROM internal.{table} WHERE session_id = ? LIMIT 1", [session_id])
+        for table in ("labels", "steps")
+    )
+
+
+def no_session(reference: str) -> NotFoundError:
+    return NotFoundError(f"There is no session {reference!r}. `steptape sessions` lists them.")
+
+
+def resolve_session(transaction: Transaction, reference: str) -> str:
+    if session_exists(transaction, reference):
+        return reference
+    if reference == "last":
+        if found := transaction.execute("SELECT id FROM sessions ORDER BY started_at DESC, id LIMIT 1"):
+            return str(found[0][0])
+        raise NotFoundError("No session has been recorded yet.")
+    if match := _complete(transaction, "sessions", reference):
+        return match
+    raise no_session(reference)
+
+
+def _complete(transaction: Transaction, view: str, prefix: str) -> str | None:
+    sql = f"SELECT id FROM {view} WHERE starts_with(id, ?) ORDER BY id LIMIT 5"
+    matches: list[str] = [match for (match,) in transaction.execute(sql, [prefix])] if prefix else []
+    if len(matches) > 1 and prefix not in matches:
+        raise InputError(f"Several {view} start with {prefix!r}: {', '.join(matches)}. Give more of the id.")
+    return matches[0] if matches else None
+
+
+def session(transaction: Transaction, session_id: str) -> SessionRecord:
+    if labels := records(transaction, "labels", "session_id = ?", [session_id]):
+        fields = {k: v for label in labels for k, v in asdict(label).items() if v not in (None, ())}
+        return SessionRecord(**fields | {"created_at": min(label.created_at for label in labels)})
+    sql = "SELECT min(started_at) FROM internal.steps WHERE session_id = ?"
+    [(started_at,)] = transaction.execute(sql, [session_id])
+    if started_at is None:
+        raise no_session(session_id)
+    return SessionRecord(id=session_id, created_at=started_at)
+
+
+def stored_steps(transaction: Transaction, session_id: str) -> list[tuple[int, StepRecord]]:
+    """As they were appended, each with its seq, but without exchanges."""
+    calls = _by_step(transaction, session_id, "calls", "step_id", "position", CALL_FIELDS)
+    results = _by_step(transaction, session_id, "results", "shown_by", "ordinal", RESULT_FIELDS)
+    sql = f"SELECT seq, record, {', '.join(STEP_FIELDS)} FROM internal.steps WHERE session_id = ?"
+    found = []
+    for seq, record, *values in transaction.execute(sql, [session_id]):
+        fields = dict(zip(STEP_FIELDS, values, strict=True))
+        fields["calls"] = tuple(CallRecord(**call) for call in calls[fields["id"]])
+        fields["results"] = tuple(ResultRecord(**result) for result in results[fields["id"]])
+        found.append((seq, replace(decode_record(record), **fields)))
+    return sorted(found, key=lambda entry: (entry[1].started_at, entry[0]))
+
+
+def _by_step(
+    transaction: Transaction, session_id: str, table: str, step: str, order: str, fields: Sequence[str]
+) -> defaultdict[str, list[dict[str, Any]]]:
+    sql = f"SELECT {step}, {', '.join(fields)} FROM internal.{table} WHERE session_id = ? ORDER BY {order}"
+    grouped = defaultdict(list)
+    for step_id, *values in transaction.execute(sql, [session_id]):
+        grouped[step_id].append(dict(zip(fields, values, strict=True)))
+    return grouped
+
+
+def stored_exchanges(transaction: Transaction, session_id: str) -> Iterator[tuple[str, Exchange]]:
+    sql = "SELECT step_id, depth, data FROM internal.exchanges WHERE session_id = ? ORDER BY chain, depth"
+    for step_id, plain in unpack(transaction.execute(sql, [session_id])):
+        yield step_id, decode_exchange(plain)
+
+
+def steps(transaction: Transaction, session_id: str, with_exchanges: bool) -> list[StepRecord]:
+    stored = stored_steps(transaction, session_id)
+    if not stored and not session_exists(transaction, session_id):
+        raise no_session(session_id)
+    exchanges = dict(stored_exchanges(transaction, session_id)) if with_exchanges else {}
+    releases = {r.step_id: r for r in records(transaction, "releases", "session_id = ?", [session_id])}
+    names = {n.agent_id: n.name for n in records(transaction, "agent_names", "session_id = ?", [session_id])}
+    return [
+        _released(
+            replace(step, agent=names.get(step.agent_id, step.agent), exchange=exchanges.get(step.id)),
+            releases.get(step.id),
+        )
+        for _, step in stored
+    ]
+
+
+def _released(step: StepRecord, release: ReleaseRecord | None) -> StepRecord:
+    if release is None:
+        if step.held_until is None or step.held_until > time.time():
+            return step
+        calls = [replace(call, verdict="denied") if call.verdict == "held" else call for call in step.calls]
+        return replace(step, calls=tuple(calls))
+    calls = [
+        call
+        if call.source == "provider"
+        else replace(call, verdict=release.verdict, reason=release.reason or call.reason)
+        for call in step.calls
+    ]
+    exchange = step.exchange and _released_exchange(step.exchange, release)
+    return replace(step, calls=tuple(calls), refusal=release.refusal, held_until=None, exchange=exchange)
+
+
+def _released_exchange(stored: Exchange, release: ReleaseRecord) -> Exchange:
+    return replace(stored, delivered=release.delivered, withheld=release.withheld)
+
+
+def session_of_step(transaction: Transaction, step_id: str) -> str:
+    if found := transaction.execute("SELECT session_id FROM internal.steps WHERE id = ?", [step_id]):
+        return str(found[0][0])
+    raise NotFoundError(f"There is no step {step_id!r}.")
+
+
+def exchange(transaction: Transaction, step_id: str) -> Exchange | None:
+    key = [session_of_step(transaction, step_id), step_id]
+    sql = "SELECT chain, depth FROM internal.exchanges WHERE session_id = ? AND step_id = ?"
+    if not (place := transaction.execute(sql, key)):
+        return None
+    frames = transaction.execute(
+        "SELECT step_id, depth, data FROM internal.exchanges"
+        " WHERE session_id = ? AND chain = ? AND depth <= ? ORDER BY depth",
+        [key[0], *place[0]],
+    )
+    [(_, plain)] = deque(unpack(frames), maxlen=1)
+    releases = records(transaction, "releases", "session_id = ? AND step_id = ?", key)
+    return _released_exchange(decode_exchange(plain), releases[-1]) if releases else decode_exchange(plain)
+
+
+def links(transaction: Transaction, keys: Sequence[int]) -> list[StoredLink]:
+    hits = transaction.execute(
+        f"SELECT key, seq, session_id FROM internal.links WHERE key IN ({_integers(keys)})"
+        f" ORDER BY seq DESC LIMIT {MAX_LINKS}"
+    )
+    if not hits:
+        return []
+    found = transaction.execute(
+        "SELECT seq, session_id, id, query, record, started_at FROM internal.steps"
+        f" WHERE seq IN ({_integers([seq for _, seq, _ in hits])})"
+    )
+    continued = _continued(transaction, found)
+    stored = {
+        (seq, session_id): (decode_record(record).link, query, step_id in continued)
+        for seq, session_id, step_id, query, record, _ in found
+    }
+    return [StoredLink(key, *stored[seq, session_id]) for key, seq, session_id in hits]
+
+
+def _continued(transaction: Transaction, found: list[Any]) -> set[str]:
+    sessions = list({row[1] for row in found})
+    sql = f"SELECT previous_step_id FROM internal.steps WHERE session_id IN ({placeholders(sessions)})"
+    return {step_id for (step_id,) in transaction.execute(sql, sessions)}
+
+
+def _integers(values: Sequence[int]) -> str:
+    return ", ".join(f"{value:d}" for value in set(values)) or "NULL"
+
+
+def spend(transaction: Transaction, scope: SpendScope) -> Spend:
+    given = {name: value for name, value in asdict(scope).items() if value is not None}
+    conditions = ["started_at >= ?" if name == "since" else f"{name} = ?" for name in given]
+    [(step_count, tokens, cost)] = transaction.execute(
+        "SELECT count(*) FILTER (WHERE charged),"
+        " sum(coalesce(input_tokens, 0) + coalesce(output_tokens, 0)) FILTER (WHERE NOT replayed),"
+        " sum(cost_usd) FILTER (WHERE NOT replayed)"
+        f" FROM internal.steps WHERE {' AND '.join(conditions) or 'true'}",
+        list(given.values()),
+    )
+    return Spend(step_count, int(tokens or 0), cost or 0.0)
+
+
+def progress(transaction: Transaction, session_id: str) -> Progress:
+    sql = (
+        "SELECT coalesce(max(step_index) + 1, 0), coalesce(max(turn_index) + 1, 0)"
+        " FROM internal.steps WHERE session_id = ?"
+    )
+    return Progress(*transaction.execute(sql, [session_id])[0])
+
+
+def fact(transaction: Transaction, key: str) -> bytes | None:
+    found = transaction.execute(
+        "SELECT value FROM internal.facts WHERE key = ? ORDER BY seq DESC LIMIT 1", [key]
+    )
+    return bytes(found[0][0]) if found else None
+
+
+def approval(transaction: Transaction, reference: str) -> ApprovalRecord:
+    approval_id = _complete(transaction, "approvals", reference)
+    if approval_id is None:
+        raise NotFoundError(f"There is no approval {reference!r}. `steptape approvals` lists them.")
+    return _aged(records(transaction, "approvals", "id = ?", [approval_id])[-1])
+
+
+def approvals(transaction: Transaction, pending: bool) -> list[ApprovalRecord]:
+    undecided = map(_aged, records(transaction, "last_approvals", "status IN ('pending', 'expired')"))
+    wanted = [record for record in undecided if (record.status == "pending") == pending]
+    return sorted(wanted, key=lambda record: record.created_at)
+
+
+def _aged(record: ApprovalRecord) -> ApprovalRecord:
+    expired = record.status == "pending" and record.expires_at <= time.time()
+    return replace(record, status="expired") if expired else record
+
+
+def undelivered_alerts(transaction: Transaction) -> list[tuple[AlertRecord, DeliveryRecord]]:
+    found = transaction.execute(
+        "SELECT a.record, d.record FROM internal.last_deliveries d"
+        " JOIN internal.alerts a ON a.id = d.alert_id WHERE d.state = 'pending' ORDER BY a.seq, d.target"
+    )
+    return [(decode_record(alert), decode_record(delivery)) for alert, delivery in found]

@@ -1,0 +1,78 @@
+"""What users' SQL may do on either database, and how its answer is bounded."""
+
+import datetime
+import decimal
+import difflib
+import math
+from typing import Any
+
+import msgspec
+
+from steptape.tracer.errors import InputError
+from steptape.tracer.store.base import Rows
+from steptape.tracer.store.database import Result
+from steptape.tracer.store.views import PUBLIC_VIEWS
+
+QUERY_SECONDS = 10.0
+MAX_ROWS = 10_000
+MAX_BYTES = 64 * 2**20
+MAX_QUERY_CHARACTERS = 100_000
+
+
+def check_text(sql: str) -> None:
+    if not sql.strip():
+        raise InputError("The query is empty. Try: SELECT * FROM sessions")
+    if len(sql) > MAX_QUERY_CHARACTERS:
+        raise InputError(f"The query is longer than {MAX_QUERY_CHARACTERS:,} characters.")
+    if "\0" in sql:
+        raise InputError("The query holds a NUL character.")
+
+
+def not_one_select() -> InputError:
+    return InputError("Only one SELECT statement can be run: the store is read-only.")
+
+
+def unknown_view(name: str) -> InputError:
+    nearest = difflib.get_close_matches(name.lower(), PUBLIC_VIEWS, n=1)
+    hint = f" Did you mean {nearest[0]}?" if nearest else ""
+    return InputError(f"There is no view named {name}.{hint} The views are: {', '.join(PUBLIC_VIEWS)}.")
+
+
+def forbidden_function(name: str) -> InputError:
+    return InputError(f"The function {name} is not allowed: a query can only read the views.")
+
+
+def too_slow(seconds: float | None) -> InputError:
+    return InputError(f"The query was stopped after {seconds:g} seconds. Narrow it, by session or by time.")
+
+
+def bounded_rows(result: Result) -> Rows:
+    rows: list[list[Any]] = []
+    size = 0
+    for row in result.rows:
+        if len(rows) == MAX_ROWS or size > MAX_BYTES:
+            return Rows(result.columns, rows, truncated=True)
+        rows.append(json_value(row))
+        size += len(msgspec.json.encode(rows[-1]))
+    return Rows(result.columns, rows)
+
+
+def json_value(value: Any) -> Any:
+    match value:
+        case None | str() | int():
+            return value
+        case float():
+            return value if math.isfinite(value) else None
+        case decimal.Decimal():
+            return int(value) if value.as_tuple().exponent == 0 else json_value(float(value))
+        case list() | tuple():
+            return [json_value(item) for item in value]
+        case dict():
+            return {str(key): json_value(item) for key, item in value.items()}
+        case datetime.date() | datetime.time():
+            return value.isoformat()
+        case datetime.timedelta():
+            return value.total_seconds()
+        case bytes():
+            return value.hex()
+    return str(value)

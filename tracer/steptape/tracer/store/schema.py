@@ -1,0 +1,137 @@
+"""The private tables, and how an older store is brought up to date.
+
+Rows are appended and deleted, never updated. Each has the `session_id` that it belongs to, and in `seq` the
+time in nanoseconds at which its record was appended. `record` is that record in MessagePack, less the fields
+that are read back from columns. Other times are seconds since the epoch.
+"""
+
+from xxhash import xxh3_64_hexdigest
+
+from steptape.tracer.errors import ConfigError
+from steptape.tracer.records import new_id
+from steptape.tracer.store.base import Dialect
+from steptape.tracer.store.database import Database, Transaction
+from steptape.tracer.store.views import view_statements
+
+_FIRST_TABLES = """
+CREATE TABLE internal.steps (
+    session_id TEXT NOT NULL, seq BIGINT NOT NULL, id TEXT NOT NULL, kind TEXT NOT NULL,
+    status TEXT NOT NULL, started_at FLOAT8 NOT NULL, step_index INTEGER, turn_index INTEGER,
+    agent_id TEXT, agent TEXT, parent_step_id TEXT, previous_step_id TEXT, linked_by TEXT,
+    link_inferred BOOLEAN, api TEXT, upstream TEXT, model TEXT, query TEXT, new_input TEXT, text TEXT,
+    reasoning TEXT, http_status INTEGER, error TEXT, refusal TEXT, latency_ms FLOAT8, first_token_ms FLOAT8,
+    cost_usd FLOAT8, charged BOOLEAN, replayed BOOLEAN, trimmed_tokens BIGINT, prompt_hash TEXT, skill TEXT,
+    user_id TEXT, key_hash TEXT, held_until FLOAT8, input_tokens BIGINT, output_tokens BIGINT,
+    cache_read_tokens BIGINT, cache_write_tokens BIGINT, reasoning_tokens BIGINT, usage_estimated BOOLEAN,
+    system_tokens BIGINT, tool_definition_tokens BIGINT, history_tokens BIGINT, tool_result_tokens BIGINT,
+    call_count INTEGER, record BYTEA
+);
+CREATE TABLE internal.calls (
+    session_id TEXT NOT NULL, seq BIGINT NOT NULL, step_id TEXT NOT NULL, position INTEGER NOT NULL,
+    call_id TEXT, name TEXT, arguments TEXT, source TEXT, server TEXT, inferred BOOLEAN, verdict TEXT,
+    reason TEXT
+);
+CREATE TABLE internal.results (
+    session_id TEXT NOT NULL, seq BIGINT NOT NULL, shown_by TEXT NOT NULL, ordinal INTEGER NOT NULL,
+    step_id TEXT NOT NULL, position INTEGER NOT NULL, text TEXT, is_error BOOLEAN, latency_ms FLOAT8,
+    exact BOOLEAN, server TEXT
+);
+CREATE TABLE internal.exchanges (
+    session_id TEXT NOT NULL, seq BIGINT NOT NULL, step_id TEXT NOT NULL, chain BIGINT NOT NULL,
+    depth INTEGER NOT NULL, data BYTEA NOT NULL
+);
+CREATE TABLE internal.links (session_id TEXT NOT NULL, seq BIGINT NOT NULL, key BIGINT NOT NULL);
+CREATE TABLE internal.releases (
+    session_id TEXT NOT NULL, seq BIGINT NOT NULL, step_id TEXT NOT NULL, verdict TEXT, reason TEXT,
+    refusal TEXT, record BYTEA
+);
+CREATE TABLE internal.labels (
+    session_id TEXT NOT NULL, seq BIGINT NOT NULL, created_at FLOAT8, name TEXT, user_id TEXT, tags TEXT[],
+    replay_of TEXT, forked_at INTEGER, owner TEXT, record BYTEA
+);
+CREATE TABLE internal.agent_names (
+    session_id TEXT NOT NULL, seq BIGINT NOT NULL, agent_id TEXT, name TEXT, record BYTEA
+);
+CREATE TABLE internal.alerts (
+    session_id TEXT, seq BIGINT NOT NULL, id TEXT, created_at FLOAT8, kind TEXT, rule TEXT, message TEXT,
+    link TEXT, record BYTEA
+);
+CREATE TABLE internal.deliveries (
+    session_id TEXT, seq BIGINT NOT NULL, alert_id TEXT, target TEXT, state TEXT, attempts INTEGER,
+    updated_at FLOAT8, error TEXT, record BYTEA
+);
+CREATE TABLE internal.approvals (
+    session_id TEXT NOT NULL, seq BIGINT NOT NULL, id TEXT, step_id TEXT, position INTEGER, tool_name TEXT,
+    tool_args TEXT, rule TEXT, created_at FLOAT8, expires_at FLOAT8, status TEXT, decided_at FLOAT8,
+    decided_by TEXT, reason TEXT, record BYTEA
+);
+CREATE TABLE internal.facts (session_id TEXT, seq BIGINT NOT NULL, key TEXT, value BYTEA);
+CREATE TABLE internal.marks (source TEXT NOT NULL, reached BIGINT NOT NULL)
+"""
+
+# DuckDB scans these columns in milliseconds, and would keep an index in memory.
+_FIRST_INDEXES = """
+CREATE INDEX ON internal.steps (session_id);
+CREATE INDEX ON internal.steps (seq);
+CREATE INDEX ON internal.steps (id);
+CREATE INDEX ON internal.steps (started_at);
+CREATE INDEX ON internal.steps USING hash (user_id);
+CREATE INDEX ON internal.steps (key_hash, started_at) WHERE key_hash IS NOT NULL;
+CREATE INDEX ON internal.calls (session_id, step_id);
+CREATE INDEX ON internal.results (session_id, step_id);
+CREATE INDEX ON internal.exchanges (session_id);
+CREATE INDEX ON internal.links (key);
+CREATE INDEX ON internal.links (session_id);
+CREATE INDEX ON internal.releases (session_id);
+CREATE INDEX ON internal.labels (session_id);
+CREATE INDEX ON internal.agent_names (session_id);
+CREATE INDEX ON internal.alerts (session_id);
+CREATE INDEX ON internal.deliveries (session_id);
+CREATE INDEX ON internal.approvals (session_id);
+CREATE INDEX ON internal.facts USING hash (key);
+CREATE INDEX ON internal.facts (session_id);
+CREATE INDEX ON internal.marks (source);
+ALTER TABLE internal.exchanges ALTER data SET STORAGE EXTERNAL
+"""
+
+MIGRATIONS = ({"duckdb": _FIRST_TABLES, "postgresql": f"{_FIRST_TABLES};{_FIRST_INDEXES}"},)
+"""Only ever add to the end: a store's version is the number of these that it has had."""
+
+
+def prepare(database: Database) -> None:
+    """Create or upgrade the tables and views. A store that is up to date is only read."""
+    views = view_statements(database.dialect)
+    wanted = (len(MIGRATIONS), xxh3_64_hexdigest(views.encode()))
+    with database.read() as transaction:
+        if _installed(transaction) == wanted:
+            return
+    with database.write(alone=True) as transaction:
+        if (installed := _installed(transaction)) != wanted:  # Another proxy may have come first.
+            _upgrade(transaction, database.dialect, installed[0])
+            transaction.execute(views)
+            transaction.execute("UPDATE internal.store SET version = ?, views = ?", wanted)
+
+
+def _installed(transaction: Transaction) -> tuple[int, str]:
+    if not transaction.execute(
+        "SELECT 1 FROM information_schema.tables WHERE table_schema = 'internal' AND table_name = 'store'"
+    ):
+        return 0, ""
+    [(version, views)] = transaction.execute("SELECT version, views FROM internal.store")
+    if version > len(MIGRATIONS):
+        raise ConfigError(
+            f"This store was written by a newer Steptape: its schema is version {version}, and this one "
+            f"reads up to version {len(MIGRATIONS)}. Upgrade Steptape, or use another store."
+        )
+    return version, views
+
+
+def _upgrade(transaction: Transaction, dialect: Dialect, version: int) -> None:
+    if version == 0:
+        transaction.execute(
+            "CREATE SCHEMA IF NOT EXISTS internal;"
+            "CREATE TABLE internal.store (id TEXT, version INTEGER, views TEXT, edits BIGINT)"
+        )
+        transaction.execute("INSERT INTO internal.store VALUES (?, 0, '', 0)", [new_id()])
+    for migration in MIGRATIONS[version:]:
+        transaction.execute(migration[dialect.name])

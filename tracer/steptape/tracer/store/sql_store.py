@@ -1,0 +1,131 @@
+"""The store: a journal in front of a database."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from steptape.tracer.records import (
+    AlertRecord,
+    ApprovalRecord,
+    DeliveryRecord,
+    Exchange,
+    Record,
+    SessionRecord,
+    StepRecord,
+)
+from steptape.tracer.store import copying, editing, exporting, reading, sandbox
+from steptape.tracer.store.base import Dialect, Progress, Rows, Spend, SpendScope, StoredLink, StoreHealth
+from steptape.tracer.store.database import Database, whole_characters
+from steptape.tracer.store.journal import Journal
+from steptape.tracer.store.writer import Writer
+
+_T = TypeVar("_T")
+
+
+class SqlStore:
+    """See `Store` for what each method promises."""
+
+    def __init__(self, database: Database, journal: Journal, folder_lock: int) -> None:
+        self._database = database
+        self._journal = journal
+        self._folder_lock: int | None = folder_lock
+        self._writer = Writer(journal, database)
+
+    @property
+    def dialect(self) -> Dialect:
+        return self._database.dialect
+
+    def append(self, *records: Record) -> None:
+        self._journal.append(records)
+
+    def health(self) -> StoreHealth:
+        journal = self._journal
+        pending = journal.appended - journal.removed
+        return StoreHealth(journal.problem or self._writer.problem, pending, journal.dropped)
+
+    def close(self) -> None:
+        lock, self._folder_lock = self._folder_lock, None
+        if lock is not None:
+            self._writer.stop()
+            self._database.close()
+            os.close(lock)
+
+    def caught_up(self, subject: str | None = None) -> Database:
+        self._writer.catch_up(subject)
+        return self._database
+
+    def query(self, sql: str) -> Rows:
+        sql = whole_characters(sql).removeprefix("\ufeff")
+        sandbox.check_text(sql)
+        with self.caught_up().sandbox(sql, sandbox.QUERY_SECONDS) as result:
+            return sandbox.bounded_rows(result)
+
+    def select(self, sql: str, parameters: Sequence[Any] = ()) -> Rows:
+        with self.caught_up().read() as transaction:
+            result = transaction.stream(sql, parameters)
+            return Rows(result.columns, [sandbox.json_value(row) for row in result.rows])
+
+    def resolve_session(self, reference: str) -> str:
+        return self._read(reading.resolve_session, reference)
+
+    def session(self, session_id: str) -> SessionRecord:
+        return self._read(reading.session, session_id, about=session_id)
+
+    def steps(self, session_id: str, *, exchanges: bool = False) -> list[StepRecord]:
+        return self._read(reading.steps, session_id, exchanges, about=session_id)
+
+    def exchange(self, step_id: str) -> Exchange | None:
+        return self._read(reading.exchange, step_id)
+
+    def links(self, keys: Sequence[int]) -> list[StoredLink]:
+        return self._read(reading.links, keys) if keys else []
+
+    def spend(self, scope: SpendScope) -> Spend:
+        return self._read(reading.spend, scope, about=scope.session_id)
+
+    def progress(self, session_id: str) -> Progress:
+        return self._read(reading.progress, session_id, about=session_id)
+
+    def fact(self, key: str) -> bytes | None:
+        return self._read(reading.fact, key, about=key)
+
+    def approval(self, reference: str) -> ApprovalRecord:
+        return self._read(reading.approval, reference)
+
+    def approvals(self, *, pending: bool) -> list[ApprovalRecord]:
+        return self._read(reading.approvals, pending)
+
+    def undelivered_alerts(self) -> list[tuple[AlertRecord, DeliveryRecord]]:
+        return self._read(reading.undelivered_alerts)
+
+    def insert_session(self, records: Iterable[Record]) -> bool:
+        return self._edit(editing.insert_session, records, self._journal.stamp)
+
+    def detach(self, step_id: str, new_session_id: str) -> list[str]:
+        return self._edit(editing.detach, step_id, new_session_id, self._journal.stamp)
+
+    def delete_session(self, session_id: str) -> None:
+        self.session(session_id)
+        self._edit(editing.delete_sessions, [session_id])
+        self._database.reclaim()
+
+    def delete_before(self, cutoff: float) -> list[str]:
+        if deleted := self._edit(editing.delete_before, cutoff):
+            self._database.reclaim()
+        return deleted
+
+    def export_view(self, view: str, target: Path, file_format: Literal["parquet", "csv", "jsonl"]) -> None:
+        exporting.export_view(self.caught_up(), view, target, file_format)
+
+    def backup(self, target: Path) -> None:
+        copying.backup(self.caught_up(), target)
+
+    def _read(self, read: Callable[..., _T], *arguments: Any, about: str | None = None) -> _T:
+        """A read `about` one session or fact leaves the batching of all other records alone."""
+        with self.caught_up(about).read() as transaction:
+            return read(transaction, *arguments)
+
+    def _edit(self, edit: Callable[..., _T], *arguments: Any) -> _T:
+        with self.caught_up().write(alone=True) as transaction:
+            return edit(transaction, *arguments)

@@ -1,0 +1,153 @@
+"""From records to the rows of the private tables."""
+
+from collections import defaultdict
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+from msgspec.structs import astuple, replace
+
+from steptape.tracer.conversation import Usage
+from steptape.tracer.records import (
+    AgentNameRecord,
+    AlertRecord,
+    ApprovalRecord,
+    DeliveryRecord,
+    FactRecord,
+    Record,
+    ReleaseRecord,
+    SessionRecord,
+    StepRecord,
+)
+from steptape.tracer.store.chains import Packer
+from steptape.tracer.store.database import Row, Transaction, storable, whole_characters
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(text.split())
+
+
+STEP_FIELDS = _names(
+    "id kind status started_at step_index turn_index agent_id agent parent_step_id previous_step_id linked_by"
+    " link_inferred api upstream model query new_input text reasoning http_status error refusal latency_ms"
+    " first_token_ms cost_usd charged replayed trimmed_tokens prompt_hash skill user_id key_hash held_until"
+)
+CALL_FIELDS = _names("call_id name arguments source server inferred verdict reason")
+RESULT_FIELDS = _names("step_id position text is_error latency_ms exact server")
+_TOKENS = _names("input_tokens output_tokens cache_read_tokens cache_write_tokens reasoning_tokens")
+_CONTEXT = _names("system_tokens tool_definition_tokens history_tokens tool_result_tokens")
+
+COLUMNS = {
+    "steps": (*STEP_FIELDS, *_TOKENS, "usage_estimated", *_CONTEXT, "call_count", "record"),
+    "calls": ("step_id", "position", *CALL_FIELDS),
+    "results": ("shown_by", "ordinal", *RESULT_FIELDS),
+    "exchanges": _names("step_id chain depth data"),
+    "links": ("key",),
+    "releases": _names("step_id verdict reason refusal record"),
+    "labels": _names("created_at name user_id tags replay_of forked_at owner record"),
+    "agent_names": _names("agent_id name record"),
+    "alerts": _names("id created_at kind rule message link record"),
+    "deliveries": _names("alert_id target state attempts updated_at error record"),
+    "approvals": _names(
+        "id step_id position tool_name tool_args rule created_at expires_at status decided_at decided_by"
+        " reason record"
+    ),
+    "facts": ("key", "value"),
+}
+"""Of each table that holds records, after `session_id` and `seq`."""
+
+STEP_TABLES = ("steps", "calls", "results", "exchanges", "links")
+
+_TABLE_OF: dict[type, str] = {
+    ReleaseRecord: "releases",
+    SessionRecord: "labels",
+    AgentNameRecord: "agent_names",
+    AlertRecord: "alerts",
+    DeliveryRecord: "deliveries",
+    ApprovalRecord: "approvals",
+    FactRecord: "facts",
+}
+
+_encode = msgspec.msgpack.Encoder().encode
+decode_record = msgspec.msgpack.Decoder(Record).decode
+_step_fields = attrgetter(*STEP_FIELDS)
+_call_fields = attrgetter(*CALL_FIELDS)
+_result_fields = attrgetter(*RESULT_FIELDS)
+_usage_fields = attrgetter(*_TOKENS, "estimated")
+_KEPT_ELSEWHERE: dict[str, Any] = {
+    field.name: field.default
+    for field in msgspec.structs.fields(StepRecord)
+    if not field.required and field.name in (*STEP_FIELDS, "calls", "results", "exchange")
+}
+
+
+def encode_record(record: Record) -> bytes:
+    try:
+        return _encode(record)
+    except UnicodeEncodeError:
+        return _encode(_without_surrogates(msgspec.to_builtins(record, builtin_types=[bytes])))
+
+
+def _without_surrogates(value: Any) -> Any:
+    match value:
+        case str():
+            return whole_characters(value)
+        case dict():
+            return {key: _without_surrogates(item) for key, item in value.items()}
+        case list() | tuple():
+            return [_without_surrogates(item) for item in value]
+    return value
+
+
+def session_of(record: Record) -> str | None:
+    return record.id if isinstance(record, SessionRecord) else record.session_id
+
+
+def all_columns(table: str) -> tuple[str, ...]:
+    return ("session_id", "seq", *COLUMNS[table])
+
+
+class Batch:
+    """Rows on their way into the tables."""
+
+    def __init__(self, packer: Packer) -> None:
+        self._packer = packer
+        self._rows: defaultdict[str, list[Row]] = defaultdict(list)
+
+    def add(self, seq: int, record: Record) -> None:
+        if isinstance(record, StepRecord):
+            self._add_step(seq, record)
+        else:
+            table = _TABLE_OF[type(record)]
+            self._rows[table].append((session_of(record), seq, *[_cell(record, c) for c in COLUMNS[table]]))
+
+    def store(self, transaction: Transaction) -> None:
+        for table, rows in self._rows.items():
+            transaction.insert(table, all_columns(table), map(storable, rows))
+
+    def _add_step(self, seq: int, step: StepRecord) -> None:
+        key, rows = (step.session_id, seq), self._rows
+        rows["steps"].append((*key, *_step_row(step)))
+        for position, call in enumerate(step.calls):
+            rows["calls"].append((*key, step.id, position, *_call_fields(call)))
+        for ordinal, result in enumerate(step.results):
+            rows["results"].append((*key, step.id, ordinal, *_result_fields(result)))
+        for link_key in set(step.link_keys) if step.link is not None else ():
+            rows["links"].append((*key, link_key))
+        if step.exchange is not None:
+            rows["exchanges"].append((*key, step.id, *self._packer.pack(step, seq)))
+
+
+def _step_row(step: StepRecord) -> Row:
+    return (
+        *_step_fields(step),
+        *_usage_fields(step.usage or Usage()),
+        *(astuple(step.context) if step.context else [None] * len(_CONTEXT)),
+        len(step.calls),
+        _encode(replace(step, **_KEPT_ELSEWHERE)),
+    )
+
+
+def _cell(record: Record, column: str) -> Any:
+    value = _encode(record) if column == "record" else getattr(record, column)
+    return (storable(value) or None) if isinstance(value, tuple) else value

@@ -1,0 +1,140 @@
+"""The thread that moves records from the journal into the database, each exactly once."""
+
+import logging
+import threading
+from pathlib import Path
+
+import msgspec
+
+from steptape.tracer.errors import UnavailableError
+from steptape.tracer.store.chains import Packer
+from steptape.tracer.store.database import Database, RejectedError, Transaction, placeholders
+from steptape.tracer.store.journal import Journal, read_segment
+from steptape.tracer.store.tables import Batch, decode_record
+
+logger = logging.getLogger(__name__)
+
+FLUSH_SECONDS = 0.5
+WAIT_SECONDS = 5.0
+"""How long a reader waits for a writer that makes no progress."""
+_MARKS_KEPT = 500
+
+_Entries = list[tuple[int, bytes]]
+
+
+class Writer:
+    """Each transaction also stores a mark: how far into its segment it reached. A retry starts from there."""
+
+    def __init__(self, journal: Journal, database: Database) -> None:
+        self._journal = journal
+        self._database = database
+        self._packer = Packer()
+        self._edits = -1
+        self._unsure = True
+        """Part of the oldest segment may be stored already."""
+        self._finished: list[str] = []
+        self._stopping = False
+        self._wake = threading.Event()
+        self._progress = threading.Condition()
+        self._failures = 0
+        self.problem: str | None = None
+        self._thread = threading.Thread(target=self._run, name="steptape-store", daemon=True)
+        self._thread.start()
+
+    def catch_up(self, subject: str | None = None) -> None:
+        """Wait until the database has what was appended so far: all of it, or that of one session or fact."""
+        target = self._journal.position(subject)
+        with self._progress:
+            failures = self._failures
+            while self._journal.removed < target:
+                self._wake.set()
+                if self._failures > failures or not self._progress.wait(WAIT_SECONDS):
+                    raise UnavailableError(self.problem or "The store is not keeping up. Try again shortly.")
+
+    def stop(self) -> None:
+        """What the database does not take now stays in the journal for the next start."""
+        self._journal.close()
+        try:
+            self.catch_up()
+        except UnavailableError as error:
+            logger.warning("Records stay in the journal until the next start: %s", error)
+        self._stopping = True
+        self._wake.set()
+        self._thread.join(WAIT_SECONDS)
+
+    def _run(self) -> None:
+        while not self._stopping:
+            self._wake.clear()
+            try:
+                self._drain()
+            except Exception as error:
+                self._failed(error)
+            if not self._stopping:
+                self._wake.wait(FLUSH_SECONDS)
+
+    def _drain(self) -> None:
+        for segment in self._journal.seal():
+            self._store_segment(segment)
+            self._journal.remove(segment)
+            self._finished.append(segment.name)
+            with self._progress:
+                self.problem = None
+                self._progress.notify_all()
+        self._unsure = False
+
+    def _failed(self, error: Exception) -> None:
+        if self.problem is None:
+            logger.error("Records wait in the journal: %s", error)
+        self._unsure = True
+        with self._progress:
+            self.problem = str(error) or repr(error)
+            self._failures += 1
+            self._progress.notify_all()
+
+    def _store_segment(self, segment: Path) -> None:
+        if entries := list(read_segment(segment)):
+            self._store(segment.name, entries)
+
+    def _store(self, source: str, entries: _Entries) -> None:
+        """Halve a batch that is rejected, until the record at fault is alone."""
+        try:
+            self._commit(source, entries)
+        except (RejectedError, msgspec.DecodeError) as error:
+            if len(entries) == 1:
+                self._journal.count_dropped(error)
+            else:
+                self._store(source, entries[: len(entries) // 2])
+                self._store(source, entries[len(entries) // 2 :])
+
+    def _commit(self, source: str, entries: _Entries) -> None:
+        try:
+            with self._database.write() as transaction:
+                reached = self._reached(transaction, source)
+                batch = Batch(self._current_packer(transaction))
+                for seq, payload in entries:
+                    if seq > reached:
+                        batch.add(seq, decode_record(payload))
+                batch.store(transaction)
+                self._mark(transaction, source, entries[-1][0])
+        except BaseException:
+            self._packer = Packer()
+            raise
+
+    def _reached(self, transaction: Transaction, source: str) -> int:
+        if not self._unsure:
+            return 0
+        sql = "SELECT coalesce(max(reached), 0) FROM internal.marks WHERE source = ?"
+        return int(transaction.execute(sql, [source])[0][0])
+
+    def _current_packer(self, transaction: Transaction) -> Packer:
+        """A delete or detach, by any proxy, may have taken away the exchanges that ours builds on."""
+        [(edits,)] = transaction.execute("SELECT edits FROM internal.store")
+        if edits != self._edits:
+            self._packer, self._edits = Packer(), edits
+        return self._packer
+
+    def _mark(self, transaction: Transaction, source: str, seq: int) -> None:
+        transaction.insert("marks", ("source", "reached"), [(source, seq)])
+        if len(self._finished) >= 2 * _MARKS_KEPT:
+            old, self._finished = self._finished[:_MARKS_KEPT], self._finished[_MARKS_KEPT:]
+            transaction.execute(f"DELETE FROM internal.marks WHERE source IN ({placeholders(old)})", old)

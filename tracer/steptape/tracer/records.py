@@ -139,6 +139,8 @@ class StepRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="ste
     charged: bool = False
     """It used up one step of the budgets, with its tokens and cost."""
     replayed: bool = False
+    imported: bool = False
+    """It came from a tape, so its tokens and cost count against no budget."""
     context: ContextSplit | None = None
     trimmed_tokens: int | None = None
     prompt_hash: str | None = None

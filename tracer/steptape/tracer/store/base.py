@@ -120,7 +120,7 @@ class Store(Protocol):
         """The newest few thousand steps, at most, that have one of these keys, newest first."""
 
     def spend(self, scope: SpendScope) -> Spend:
-        """Steps are those `charged`; tokens and cost are of every step that was not replayed."""
+        """Steps are those `charged`; tokens and cost are of every step not replayed or imported."""
 
     def progress(self, session_id: str) -> Progress:
         """Zeros for an unknown session."""

@@ -195,8 +195,9 @@ def spend(transaction: Transaction, scope: SpendScope) -> Spend:
     conditions = ["started_at >= ?" if name == "since" else f"{name} = ?" for name in given]
     [(step_count, tokens, cost)] = transaction.execute(
         "SELECT count(*) FILTER (WHERE charged),"
-        " sum(coalesce(input_tokens, 0) + coalesce(output_tokens, 0)) FILTER (WHERE NOT replayed),"
-        " sum(cost_usd) FILTER (WHERE NOT replayed)"
+        " sum(coalesce(input_tokens, 0) + coalesce(output_tokens, 0))"
+        " FILTER (WHERE NOT replayed AND NOT imported),"
+        " sum(cost_usd) FILTER (WHERE NOT replayed AND NOT imported)"
         f" FROM internal.steps WHERE {' AND '.join(conditions) or 'true'}",
         list(given.values()),
     )

@@ -24,7 +24,7 @@ CREATE TABLE internal.steps (
     user_id TEXT, key_hash TEXT, held_until FLOAT8, input_tokens BIGINT, output_tokens BIGINT,
     cache_read_tokens BIGINT, cache_write_tokens BIGINT, reasoning_tokens BIGINT, usage_estimated BOOLEAN,
     system_tokens BIGINT, tool_definition_tokens BIGINT, history_tokens BIGINT, tool_result_tokens BIGINT,
-    call_count INTEGER, record BYTEA
+    call_count INTEGER, imported BOOLEAN, record BYTEA
 );
 CREATE TABLE internal.calls (
     session_id TEXT NOT NULL, seq BIGINT NOT NULL, step_id TEXT NOT NULL, position INTEGER NOT NULL,

@@ -1,0 +1,141 @@
+"""What each step of a session did, as its app saw it, without ids or timing."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+
+from msgspec import Struct
+
+from steptape.tracer import jsontext, matching
+from steptape.tracer.conversation import Media, Message, Reply, Request, Text, ToolResult
+from steptape.tracer.formats.base import WireFormat
+from steptape.tracer.records import Exchange, Response, ResultRecord, StepRecord
+
+_ID_OR_FIGURE = re.compile(r"[\w.-]+")
+
+
+class Call(Struct, frozen=True):
+    name: str
+    arguments: str
+    result: str | None
+
+
+class Behaviour(Struct, frozen=True):
+    step: StepRecord
+    setup: dict[str, str]
+    """What tends to hold from step to step: the model, system prompt, tools and parameters."""
+    facts: dict[str, str]
+    """The step's own input, outcome, reasoning and text."""
+    calls: tuple[Call, ...]
+
+
+def read_reply(wire: WireFormat, response: Response) -> Reply:
+    reader = wire.reader(response.status)
+    reader.feed(response.body)
+    reader.close()
+    return reader.reply()
+
+
+def behaviours(steps: Sequence[StepRecord]) -> Iterator[Behaviour]:
+    """Withheld steps are left out, so a session and its replay behave the same."""
+    results = _results(steps)
+    earlier: dict[str | None, tuple[Request, dict[str, str]]] = {}
+    for step in steps:
+        exchange = step.exchange
+        if exchange and exchange.withheld:
+            continue
+        wire = matching.wire_for(exchange.method, exchange.path) if exchange else None
+        request = matching.read_request(wire, exchange.path, exchange.body) if exchange else None
+        if not (exchange and wire and request):
+            yield _from_record(step, results)
+            continue
+        previous, inherited = earlier.get(step.agent_id, (None, {}))
+        setup = _setup(step, wire, exchange, request, inherited)
+        if step.status == "ok":
+            earlier[step.agent_id] = request, setup
+        facts, calls = _answer(step, wire, exchange.app_response, results)
+        yield Behaviour(step, setup, {"input": _new_input(request, previous)} | facts, calls)
+
+
+_Results = dict[tuple[str, int], ResultRecord]
+
+
+def _results(steps: Sequence[StepRecord]) -> _Results:
+    """Where a call has several results, the one that the model was shown."""
+    found = [result for step in steps for result in step.results]
+    return {(result.step_id, result.position): result for result in sorted(found, key=lambda r: not r.exact)}
+
+
+def _calls(step: StepRecord, results: _Results) -> tuple[Call, ...]:
+    return tuple(
+        Call(call.name, jsontext.canonical(call.arguments), _result_text(results.get((step.id, position))))
+        for position, call in enumerate(step.calls)
+    )
+
+
+def _result_text(result: ResultRecord | None) -> str | None:
+    return "error: " * result.is_error + result.text if result else None
+
+
+def _from_record(step: StepRecord, results: _Results) -> Behaviour:
+    facts = {
+        "input": step.new_input or "",
+        "outcome": _outcome(step.http_status, step.error) if step.status != "ok" else "ok",
+        "reasoning": step.reasoning or "",
+        "text": step.text or "",
+    }
+    if step.kind == "other" and (exchange := step.exchange):
+        facts["input"] = jsontext.dumps(matching.raw_form(exchange.method, exchange.path, exchange.body))
+    return Behaviour(step, {"model": step.model or ""}, facts, _calls(step, results))
+
+
+def _setup(
+    step: StepRecord, wire: WireFormat, exchange: Exchange, request: Request, inherited: dict[str, str]
+) -> dict[str, str]:
+    """From the request that the model got, which a fork may have changed."""
+    sent = (exchange.sent_body and matching.read_request(wire, exchange.path, exchange.sent_body)) or request
+    setup = {"model": step.model or sent.model or "", "system": sent.system}
+    for group, values in ("tools", matching.tools_form(sent)), ("parameters", matching.parameters_form(sent)):
+        setup |= {f"{group}.{name}": jsontext.canonical(jsontext.dumps(values[name])) for name in values}
+    if request.continues and not (sent.system or sent.tools):  # the provider holds them with the history
+        return inherited | {name: value for name, value in setup.items() if value}
+    return setup
+
+
+def _answer(
+    step: StepRecord, wire: WireFormat, response: Response | None, results: _Results
+) -> tuple[dict[str, str], tuple[Call, ...]]:
+    if response is None:
+        return {"outcome": "no reply"}, ()
+    reply = read_reply(wire, response)
+    failed = bool(reply.error) or response.status >= 400
+    facts = {
+        "outcome": _outcome(response.status, reply.error) if failed else "ok",
+        "reasoning": "" if failed else step.reasoning or "",
+        "text": reply.message.text,
+    }
+    return facts, () if failed else _calls(step, results)
+
+
+def _outcome(status: int | None, error: str | None) -> str:
+    """Providers put request ids and waiting times in their messages."""
+    message = _ID_OR_FIGURE.sub(lambda word: "#" if re.search(r"\d", word[0]) else word[0], error or "")
+    return f"error {status or ''}".strip() + (f": {message}" if message else "")
+
+
+def _new_input(request: Request, previous: Request | None) -> str:
+    """What the app added since the agent's last step. Replies and results belong to the steps before."""
+    known = () if previous is None or request.continues or request.conversation else previous.messages
+    pairs = zip(request.messages, known, strict=False)
+    shared = sum(1 for _ in takewhile(lambda pair: _said(pair[0]) == _said(pair[1]), pairs))
+    if previous is None:
+        return "\n".join(filter(None, (_said(message, results=True) for message in request.messages)))
+    return "\n".join(filter(None, (_said(m) for m in request.messages[shared:] if m.role != "assistant")))
+
+
+def _said(message: Message, *, results: bool = False) -> str:
+    return "".join(
+        f"[{matching.media_label(part)}]" if isinstance(part, Media) else part.text
+        for part in message.parts
+        if isinstance(part, Text | Media) or (results and isinstance(part, ToolResult))
+    )

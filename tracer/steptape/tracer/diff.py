@@ -1,0 +1,203 @@
+"""How two sessions differ in behaviour. One result feeds the command line, JSON and the dashboard."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from steptape.tracer.alignment import align, interleave
+from steptape.tracer.behaviour import Behaviour, Call, behaviours
+from steptape.tracer.matching import Ignore, key_of
+from steptape.tracer.records import StepKind, StepRecord
+
+
+class Change(Struct, frozen=True):
+    field: str
+    """`model`, `system`, `tools.NAME`, `parameters.NAME`, `input`, `outcome`, `reasoning`, `text`,
+    `calls.NAME` for a call that one side lacks, `calls.NAME.arguments` or `calls.NAME.result`."""
+    a: str | None
+    b: str | None
+
+
+class StepSide(Struct, frozen=True):
+    id: str
+    kind: StepKind
+    step_index: int | None
+    agent: str | None
+    summary: str
+    """One line: the calls, else the text or the error."""
+
+
+class StepPair(Struct, frozen=True):
+    status: Literal["same", "changed", "added", "removed"]
+    """`added` is only in `b`, and `removed` only in `a`."""
+    a: StepSide | None
+    b: StepSide | None
+    changes: tuple[Change, ...] = ()
+    """A lasting change, as to the system prompt, is listed only where it begins."""
+
+
+class Totals(Struct, frozen=True):
+    """None is unknown."""
+
+    steps: int
+    tool_calls: int
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
+    duration_ms: float | None
+
+
+class SessionDiff(Struct, frozen=True):
+    same: bool
+    first_divergence: int | None
+    """An index into `pairs`."""
+    pairs: tuple[StepPair, ...]
+    a: Totals
+    b: Totals
+    delta: Totals
+    """`b` less `a`."""
+
+
+def diff_sessions(
+    a: Sequence[StepRecord], b: Sequence[StepRecord], ignore: Sequence[str] = ()
+) -> SessionDiff:
+    """Give steps with their exchanges: without them, system prompts, tools and parameters go unseen."""
+    patterns = Ignore(ignore)
+    left, right = list(behaviours(a)), list(behaviours(b))
+    rows = interleave(len(left), len(right), _partners(_places(left, patterns), _places(right, patterns)))
+    reported: set[Change] = set()
+    pairs = tuple(
+        _pair(None if i is None else left[i], None if j is None else right[j], patterns, reported)
+        for i, j in rows
+    )
+    first = next((index for index, pair in enumerate(pairs) if pair.status != "same"), None)
+    totals = _totals(a), _totals(b)
+    return SessionDiff(first is None, first, pairs, *totals, _delta(*totals))
+
+
+class _Place(Struct, frozen=True):
+    position: int
+    agent_start: int
+    """The position of its agent's first step."""
+    history: bytes
+    """Of all that its agent did up to here."""
+    keys: tuple[bytes, ...]
+    """From the whole step down to only its kind."""
+
+
+def _places(session: Sequence[Behaviour], ignore: Ignore) -> list[_Place]:
+    places: list[_Place] = []
+    latest: dict[str | None, _Place] = {}
+    for position, one in enumerate(session):
+        before = latest.get(one.step.agent_id) if one.step.kind == "model" else None
+        keys = _keys(one, ignore)
+        history = key_of([before and before.history, keys[0]])
+        places.append(_Place(position, before.agent_start if before else position, history, keys))
+        if one.step.kind == "model":
+            latest[one.step.agent_id] = places[-1]
+    return places
+
+
+def _keys(one: Behaviour, ignore: Ignore) -> tuple[bytes, ...]:
+    calls = [[call.name, call.arguments] for call in one.calls]
+    names = [call.name for call in one.calls]
+    levels = (
+        [one.setup, one.facts, calls, [call.result for call in one.calls]],
+        [calls or one.facts.get("text"), one.facts["outcome"]],
+        [names, one.facts["outcome"] == "ok", one.setup.get("system")],
+        [names, one.facts["outcome"] == "ok"],
+        [],
+    )
+    return tuple(key_of([one.step.kind, ignore.blank(level)]) for level in levels)
+
+
+def _partners(a: list[_Place], b: list[_Place]) -> dict[int, int]:
+    """Steps with equal histories pair wherever they are: how parallel agents interleave is timing."""
+    waiting: defaultdict[bytes, deque[int]] = defaultdict(deque)
+    for place in b:
+        waiting[place.history].append(place.position)
+    partners = {place.position: waiting[place.history].popleft() for place in a if waiting[place.history]}
+    back = {j: i for i, j in partners.items()}
+    rest_a = sorted((p for p in a if p.position not in partners), key=lambda p: p.agent_start)
+    rest_b = sorted(
+        (p for p in b if p.position not in back), key=lambda p: back.get(p.agent_start, p.agent_start)
+    )
+    levels = [partial(_key_at, level) for level in range(len(a[0].keys) if a else 0)]
+    return partners | {x.position: y.position for x, y in align(rest_a, rest_b, levels)}
+
+
+def _key_at(level: int, place: _Place) -> bytes:
+    return place.keys[level]
+
+
+def _pair(a: Behaviour | None, b: Behaviour | None, ignore: Ignore, reported: set[Change]) -> StepPair:
+    if a is None or b is None:
+        return StepPair("added" if b else "removed", _side(a) if a else None, _side(b) if b else None)
+    lasting = [change for change in _changes(a.setup, b.setup) if change not in reported]
+    reported.update(lasting)
+    found = (*lasting, *_changes(a.facts, b.facts), *_call_changes(a.calls, b.calls))
+    changes = tuple(change for change in found if ignore.blank(change.a) != ignore.blank(change.b))
+    return StepPair("changed" if changes else "same", _side(a), _side(b), changes)
+
+
+def _changes(a: dict[str, str], b: dict[str, str]) -> Iterator[Change]:
+    for name in a | b:
+        if (before := a.get(name) or None) != (after := b.get(name) or None):
+            yield Change(name, before, after)
+
+
+def _call_changes(a: Sequence[Call], b: Sequence[Call]) -> Iterator[Change]:
+    numbered = align(
+        list(enumerate(a)),
+        list(enumerate(b)),
+        [lambda item: (item[1].name, item[1].arguments), lambda item: item[1].name],
+    )
+    for i, j in interleave(len(a), len(b), {x[0]: y[0] for x, y in numbered}):
+        if i is not None and j is not None:
+            if a[i].arguments != b[j].arguments:
+                yield Change(f"calls.{a[i].name}.arguments", a[i].arguments, b[j].arguments)
+            if a[i].result != b[j].result:
+                yield Change(f"calls.{a[i].name}.result", a[i].result, b[j].result)
+        elif i is not None:
+            yield Change(f"calls.{a[i].name}", a[i].arguments, None)
+        elif j is not None:
+            yield Change(f"calls.{b[j].name}", None, b[j].arguments)
+
+
+def _side(one: Behaviour) -> StepSide:
+    outcome = one.facts["outcome"]
+    said = ", ".join(f"{call.name}({call.arguments})" for call in one.calls) or one.facts.get("text")
+    line = " ".join(((said or one.facts["input"]) if outcome == "ok" else outcome).split())
+    step = one.step
+    return StepSide(step.id, step.kind, step.step_index, step.agent, line[:120] + "…" * (len(line) > 120))
+
+
+def _totals(steps: Sequence[StepRecord]) -> Totals:
+    usages = [step.usage for step in steps if step.usage]
+    inputs = [usage.input_tokens for usage in usages if usage.input_tokens is not None]
+    outputs = [usage.output_tokens for usage in usages if usage.output_tokens is not None]
+    costs = [step.cost_usd for step in steps if step.cost_usd is not None]
+    ends = [step.started_at * 1000 + (step.latency_ms or 0) for step in steps]
+    return Totals(
+        len({step.step_index for step in steps} - {None}),
+        sum(len(step.calls) for step in steps),
+        sum(inputs) if inputs else None,
+        sum(outputs) if outputs else None,
+        round(sum(costs), 9) if costs else None,
+        round(max(ends) - min(step.started_at for step in steps) * 1000, 1) if steps else None,
+    )
+
+
+def _delta(a: Totals, b: Totals) -> Totals:
+    pairs = zip(msgspec.structs.astuple(a), msgspec.structs.astuple(b), strict=True)
+    return msgspec.convert(
+        {
+            name: None if x is None or y is None else round(y - x, 9)
+            for name, (x, y) in zip(Totals.__struct_fields__, pairs, strict=True)
+        },
+        Totals,
+    )

@@ -1,0 +1,104 @@
+"""Writes a session as a tape."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct, structs
+
+from steptape.tracer.errors import TapeError
+from steptape.tracer.records import Exchange, Response, SessionRecord, StepRecord
+from steptape.tracer.tapes import limits, schema, syntax
+from steptape.tracer.tapes.pieces import Copy, History, by_lines
+
+F = TypeVar("F", bound=schema.Fields)
+_Written = tuple[str, dict[str, Any], Sequence[bytes | Copy]]
+
+
+def dump_tape(session: SessionRecord, steps: Sequence[StepRecord]) -> bytes:
+    """Give the steps with their exchanges."""
+    limits.check(len(steps), limits.MAX_STEPS, "steps")
+    try:
+        return syntax.write(_Writer(steps).sections(session))
+    except msgspec.ValidationError as error:
+        raise TapeError(f"session {session.id} has a value that a tape cannot hold: {error}") from None
+
+
+def _narrow(record: Struct, shape: type[F], **changes: Any) -> F:
+    """The fields of a record that the tape has a place for."""
+    values = structs.asdict(record) | changes
+    kept = {name: values[name] for name in shape.__struct_fields__ if name in values}
+    return msgspec.convert(kept, shape, from_attributes=True)
+
+
+def _section(name: str, fields: schema.Fields, body: Sequence[bytes | Copy] = ()) -> _Written:
+    return name, msgspec.to_builtins(fields), body
+
+
+class _Writer:
+    def __init__(self, steps: Sequence[StepRecord]) -> None:
+        self._steps = steps
+        self._numbers: dict[str | None, int] = {step.id: number for number, step in enumerate(steps)}
+        agents = dict.fromkeys(step.agent_id for step in steps if step.agent_id)
+        self._agents: dict[str | None, int] = {agent: number for number, agent in enumerate(agents)}
+        self._queries: dict[str | None, int] = {}
+        self._history = History()
+        self._bytes = self._pieces = 0
+
+    def sections(self, session: SessionRecord) -> Iterator[_Written]:
+        yield _section("session", _narrow(session, schema.SessionFields, recorded_as=session.id))
+        for number, step in enumerate(self._steps):
+            yield _section(f"step {number}", self._step(number, step))
+            if step.exchange:
+                yield from self._exchange(f"step {number}", step.exchange)
+
+    def _step(self, number: int, step: StepRecord) -> schema.StepFields:
+        first_asked = self._queries.setdefault(step.query, number) if step.query else number
+        return _narrow(
+            step,
+            schema.StepFields,
+            agent_number=self._agents.get(step.agent_id),
+            parent_step=self._numbers.get(step.parent_step_id),
+            previous_step=self._numbers.get(step.previous_step_id),
+            query=step.query if first_asked == number else None,
+            query_of=None if first_asked == number else first_asked,
+            withheld=bool(step.exchange and step.exchange.withheld),
+            calls=[
+                structs.replace(call, verdict="denied") if call.verdict == "held" else call
+                for call in step.calls
+            ],
+            results=[
+                _narrow(result, schema.ResultFields, step=self._numbers[result.step_id])
+                for result in step.results
+                if result.step_id in self._numbers
+            ],
+        )
+
+    def _exchange(self, step: str, exchange: Exchange) -> Iterator[_Written]:
+        fields = _narrow(exchange, schema.RequestFields, headers=schema.request_headers(exchange.headers))
+        yield _section(name := f"{step} request", fields, self._request_body(name, exchange.body))
+        if exchange.sent_body is not None:
+            yield _section(
+                name := f"{step} sent", schema.Fields(), self._request_body(name, exchange.sent_body)
+            )
+        replies = History()  # each step's reply stays whole, to be read on its own
+        for part, response in ("response", exchange.response), ("delivered", exchange.delivered):
+            if response:
+                pieces = self._counted(by_lines(response.body))
+                yield _section(name := f"{step} {part}", _response(response), replies.add(name, pieces))
+
+    def _request_body(self, name: str, body: bytes) -> list[bytes | Copy]:
+        return self._history.add(name, self._counted(self._history.cut(body)))
+
+    def _counted(self, pieces: list[bytes]) -> list[bytes]:
+        self._bytes += sum(map(len, pieces))
+        self._pieces += len(pieces)
+        syntax.check_expansion(self._bytes, self._pieces)
+        return pieces
+
+
+def _response(response: Response) -> schema.ResponseFields:
+    pace = [(end, round(at_ms, 1)) for end, at_ms in response.pace]
+    return _narrow(
+        response, schema.ResponseFields, headers=schema.response_headers(response.headers), pace=pace
+    )

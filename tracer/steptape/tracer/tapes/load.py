@@ -1,0 +1,148 @@
+"""Reads a tape into records. Nothing in it is trusted: it gets new ids, and joins no budget or link."""
+
+import hashlib
+import re
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct, structs
+
+from steptape.tracer.errors import TapeError
+from steptape.tracer.records import Exchange, Response, ResultRecord, SessionRecord, StepRecord
+from steptape.tracer.tapes import limits, schema, syntax
+
+F = TypeVar("F", bound=schema.Fields)
+R = TypeVar("R", bound=Struct)
+_SECTION = re.compile(r"session|(step (?:0|[1-9][0-9]{0,8}))( (?:request|sent|response|delivered))?")
+
+
+class Tape(Struct, frozen=True):
+    session: SessionRecord
+    """Its id comes from the content, so it is the same at each load and another for a changed tape."""
+    steps: tuple[StepRecord, ...]
+    recorded_as: str | None
+    """The id that the session had where it was exported, if the tape is to be believed."""
+
+
+def load_tape(data: bytes, owner: str | None = None) -> Tape:
+    """Raises TapeError, and nothing else, for whatever is not a whole tape."""
+    sections = syntax.read(data)
+    _check_layout(sections)
+    return _Loader(sections, owner).tape()
+
+
+def _check_layout(sections: syntax.Sections) -> None:
+    if "session" not in sections:
+        raise TapeError("the tape has no [session]")
+    for name, section in sections.items():
+        where = f"[{name[:40]}] at line {section.line} of the tape"
+        if not (found := _SECTION.fullmatch(name)):
+            raise TapeError(f"{where} is not a section that tapes have")
+        if found[2] and not {found[1], f"{found[1]} request"} <= sections.keys():
+            raise TapeError(f"{where} needs both [{found[1]}] and [{found[1]} request]")
+        if section.pieces and not found[2]:
+            raise TapeError(f"{where} cannot have a body")
+
+
+def _widen(fields: schema.Fields, shape: type[R], **changes: Any) -> R:
+    values = structs.asdict(fields) | changes
+    kept = {name: values[name] for name in shape.__struct_fields__ if name in values}
+    return msgspec.convert(kept, shape, from_attributes=True)
+
+
+class _Loader:
+    def __init__(self, sections: syntax.Sections, owner: str | None) -> None:
+        self._sections = sections
+        self._owner = owner
+        self._session = self._fields("session", schema.SessionFields)
+        numbers = [int(name[5:]) for name in sections if name[5:].isdigit()]
+        limits.check(len(numbers), limits.MAX_STEPS, "steps")
+        self._steps = {number: self._fields(f"step {number}", schema.StepFields) for number in numbers}
+        self._exchanges = {number: self._exchange(f"step {number}") for number in numbers}
+        self._digest = self._content_digest()
+
+    def tape(self) -> Tape:
+        session = _widen(self._session, SessionRecord, id=self._id("session"), owner=self._owner)
+        steps = tuple(map(self._step, self._steps))
+        queries = sum(len(step.query or "") for step in steps)
+        limits.check(queries, limits.MAX_EXPANDED_BYTES, "characters of queries over all its steps")
+        return Tape(session, steps, self._session.recorded_as)
+
+    def _fields(self, name: str, shape: type[F]) -> F:
+        section = self._sections[name]
+        try:
+            return msgspec.convert(section.fields, shape)
+        except msgspec.ValidationError as error:
+            raise TapeError(f"[{name}] at line {section.line} of the tape is damaged: {error}") from None
+
+    def _body(self, name: str) -> bytes:
+        return b"".join(self._sections[name].pieces)
+
+    def _exchange(self, step: str) -> Exchange | None:
+        if f"{step} request" not in self._sections:
+            return None
+        request = self._fields(f"{step} request", schema.RequestFields)
+        return Exchange(
+            method=request.method,
+            path=request.path,
+            headers=schema.request_headers(request.headers),
+            body=self._body(f"{step} request"),
+            sent_body=self._body(f"{step} sent") if f"{step} sent" in self._sections else None,
+            response=self._response(f"{step} response"),
+            delivered=self._response(f"{step} delivered"),
+            withheld=self._steps[int(step[5:])].withheld,
+        )
+
+    def _response(self, name: str) -> Response | None:
+        if name not in self._sections:
+            return None
+        fields, body = self._fields(name, schema.ResponseFields), self._body(name)
+        headers = schema.response_headers(fields.headers)
+        return Response(fields.status, headers, body, _fitted(fields.pace, len(body)), fields.cut)
+
+    def _content_digest(self) -> bytes:
+        labels = structs.replace(self._session, recorded_as=None)
+        digest = hashlib.sha256(msgspec.msgpack.encode([self._owner, labels]))
+        for number, fields in self._steps.items():
+            digest.update(msgspec.msgpack.encode([number, fields, self._exchanges[number]]))
+        return digest.digest()
+
+    def _id(self, name: str) -> str:
+        return hashlib.sha256(self._digest + name.encode()).hexdigest()[:16]
+
+    def _other(self, number: int, other: int) -> schema.StepFields:
+        if other not in self._steps:
+            raise TapeError(f"[step {number}] of the tape refers to [step {other}], which is not there")
+        return self._steps[other]
+
+    def _earlier_id(self, number: int, other: int | None) -> str | None:
+        """Links only point back, so that whatever follows them comes to an end."""
+        if other is None:
+            return None
+        self._other(number, other)
+        return self._id(f"step {other}") if other < number else None
+
+    def _result(self, number: int, result: schema.ResultFields) -> ResultRecord:
+        self._other(number, result.step)
+        return _widen(result, ResultRecord, step_id=self._id(f"step {result.step}"))
+
+    def _step(self, number: int) -> StepRecord:
+        fields = self._steps[number]
+        record = _widen(
+            fields,
+            StepRecord,
+            id=self._id(f"step {number}"),
+            session_id=self._id("session"),
+            agent_id=None if fields.agent_number is None else self._id(f"agent {fields.agent_number}"),
+            parent_step_id=self._earlier_id(number, fields.parent_step),
+            previous_step_id=self._earlier_id(number, fields.previous_step),
+            query=self._other(number, number if fields.query_of is None else fields.query_of).query,
+            results=[self._result(number, result) for result in fields.results],
+        )
+        return structs.replace(record, exchange=self._exchanges[number], imported=True)
+
+
+def _fitted(pace: tuple[tuple[int, float], ...], size: int) -> tuple[tuple[int, float], ...]:
+    """The body may have been edited since: its chunks must still be in order and cover it."""
+    ends = {min(end, size): at_ms for end, at_ms in pace[:-1]}
+    return tuple(sorted((ends | {size: pace[-1][1]}).items())) if pace else ()

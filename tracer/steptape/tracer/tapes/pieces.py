@@ -1,0 +1,105 @@
+"""Cuts a body into the pieces that a tape's lines hold. Joined, they are always the body again."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import msgspec
+from msgspec import Raw
+
+_LONG = 240
+_BINARY_ROW = 3 * 1024
+_WORTH_A_COPY = 48
+_members = msgspec.json.Decoder(dict[str, Raw]).decode
+_items = msgspec.json.Decoder(list[Raw]).decode
+_LINE_END = re.compile(rb"(?<=\n)")
+_INNER_CUT = re.compile(rb'(?<=\\n)|(?<=\n)|(?=, ?\{")')
+
+Copy = tuple[str, int, int]
+"""An earlier body's name, and a slice of its pieces."""
+
+
+def is_text(body: bytes) -> bool:
+    try:
+        body.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def by_lines(body: bytes) -> list[bytes]:
+    if not is_text(body):
+        return [body[at : at + _BINARY_ROW] for at in range(0, len(body), _BINARY_ROW)]
+    return [line for line in _LINE_END.split(body) if line]
+
+
+class History:
+    """Cuts requests so that what they repeat comes out as equal pieces, and finds where it was before."""
+
+    def __init__(self) -> None:
+        self._bodies: dict[str, list[bytes]] = {}
+        self._last_seen: dict[bytes, tuple[str, int]] = {}
+        self._inner: dict[bytes, list[bytes]] = {}
+
+    def cut(self, body: bytes) -> list[bytes]:
+        """At each member of the JSON, each item of its lists, and each line of a long text."""
+        try:
+            cuts = [0, *_json_cuts(body), len(body)] if is_text(body) else None
+        except (ValueError, RecursionError):
+            cuts = None
+        if cuts is None:
+            return by_lines(body)
+        return [piece for a, b in pairwise(cuts) if a < b for piece in self._cut_inside(body[a:b])]
+
+    def add(self, name: str, pieces: list[bytes]) -> list[bytes | Copy]:
+        """The pieces, with each run that an earlier body has replaced by a copy."""
+        found: list[bytes | Copy] = []
+        at, source = 0, None
+        while at < len(pieces):
+            copy = self._longest_run(pieces, at, source)
+            end = at + (copy[2] - copy[1] if copy else 1)
+            if copy and sum(map(len, pieces[at:end])) >= _WORTH_A_COPY:
+                found.append(copy)
+                source = copy[0]
+            else:
+                found.extend(pieces[at:end])
+            at = end
+        self._bodies[name] = pieces
+        self._last_seen.update((pieces[index], (name, index)) for index in reversed(range(len(pieces))))
+        return found
+
+    def _cut_inside(self, piece: bytes) -> Sequence[bytes]:
+        if piece not in self._inner:
+            parts = _INNER_CUT.split(piece) if len(piece) > _LONG else [piece]
+            self._inner[piece] = [part for part in parts if part]
+        return self._inner[piece]
+
+    def _longest_run(self, pieces: list[bytes], at: int, source: str | None) -> Copy | None:
+        if pieces[at] not in self._last_seen:
+            return None
+        # A piece that a body holds many times is most likely where it was in the body last copied from.
+        starts = [self._last_seen[pieces[at]], *([(source, at)] if source else [])]
+        runs = [(name, start, self._run_end(pieces, at, name, start)) for name, start in starts]
+        return max(runs, key=lambda run: run[2] - run[1])
+
+    def _run_end(self, pieces: list[bytes], at: int, name: str, start: int) -> int:
+        earlier, end = self._bodies[name], start
+        while at < len(pieces) and end < len(earlier) and pieces[at] == earlier[end]:
+            at, end = at + 1, end + 1
+        return end
+
+
+def _json_cuts(body: bytes) -> Iterator[int]:
+    at = 0
+    for raw in _members(body).values():
+        value = bytes(raw)
+        if (start := body.find(value, at)) < 0:  # a repeated key has put the members out of order
+            return
+        if value.startswith(b"[") and len(value) > _WORTH_A_COPY:
+            at = start + 1
+            yield at
+            for item in _items(value):
+                at = body.index(bytes(item), at) + len(item)
+                yield at
+        at = start + len(value)
+        yield at

@@ -1,0 +1,178 @@
+"""A tape's lines: sections that hold `name: JSON` fields and a body.
+
+No line depends on its line end or on space around it, so git and editors cannot change what it means.
+"""
+
+import base64
+import codecs
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import msgspec
+from msgspec import Struct, field
+
+from steptape.tracer import jsontext
+from steptape.tracer.errors import TapeError
+from steptape.tracer.tapes import limits
+from steptape.tracer.tapes.pieces import Copy, is_text
+
+VERSION = 1
+LISTS = {"call": "calls", "result": "results", "header": "headers"}
+"""Fields that take a line for each item."""
+
+_ENDINGS = {"!": "\r\n", "|": "\n", "+": ""}
+_FIRST_LINE = re.compile(rb"steptape tape (\d{1,9})", re.IGNORECASE)
+_COPY = re.compile(r"(.+) (\d{1,9})-(\d{1,9})")
+_FIELD = re.compile(r"([A-Za-z_]+) *:(.*)")
+_INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff]")
+
+
+class Section(Struct):
+    line: int
+    fields: dict[str, Any] = field(default_factory=dict)
+    pieces: list[bytes] = field(default_factory=list)
+
+
+Sections = dict[str, Section]
+CONVERTERS: dict[int, Callable[[Sections], Sections]] = {}
+"""For each past version, what turns its sections into those of the next."""
+
+
+def write(sections: Iterable[tuple[str, dict[str, Any], Iterable[bytes | Copy]]]) -> bytes:
+    lines = [f"steptape tape {VERSION}"]
+    for name, fields, body in sections:
+        lines += ["", f"[{name}]", *_field_lines(fields), *map(_body_line, body)]
+    data = "\n".join([*lines, "", "[end]", ""]).encode()
+    limits.check(len(lines) + 2, limits.MAX_LINES, "lines")
+    limits.check(len(data), limits.MAX_TAPE_BYTES, "bytes")
+    return data
+
+
+def read(data: bytes) -> Sections:
+    limits.check(len(data), limits.MAX_FILE_BYTES, "bytes")
+    limits.check(max(data.count(b"\n"), data.count(b"\r")), limits.MAX_LINES, "lines")
+    numbered = enumerate(data.removeprefix(codecs.BOM_UTF8).splitlines(), 1)
+    lines = [(number, text) for number, line in numbered if (text := line.strip(b" \t"))]
+    version = _version(lines[0][1] if lines else b"")
+    if not any(line.lower() == b"[end]" for _, line in reversed(lines)):
+        raise TapeError(f"the tape is cut short: it stops at line {lines[-1][0]}, before its [end]")
+    sections = _Reader().read(lines[1:])
+    for older in range(version, VERSION):
+        sections = CONVERTERS[older](sections)
+    return sections
+
+
+def _version(first_line: bytes) -> int:
+    if not first_line:
+        raise TapeError("this is not a tape: the file is empty")
+    if first_line.startswith(b"version https://git-lfs"):
+        raise TapeError("this is a Git LFS pointer, not the tape itself: run `git lfs pull`")
+    if not (found := _FIRST_LINE.fullmatch(first_line)) or int(found[1]) < 1:
+        raise TapeError(f"this is not a tape: one is UTF-8 text that starts with `steptape tape {VERSION}`")
+    if (version := int(found[1])) > VERSION:
+        raise TapeError(
+            f"the tape has format version {version}, and this Steptape reads up to {VERSION}: upgrade it"
+        )
+    return version
+
+
+def _field_lines(fields: dict[str, Any]) -> Iterator[str]:
+    singular = {plural: name for name, plural in LISTS.items()}
+    for name, value in fields.items():
+        for item in value if name in singular else [value]:
+            yield f"{singular.get(name, name)}: {_visible_json(item)}"
+
+
+def _visible_json(value: Any) -> str:
+    return _INVISIBLE.sub(lambda found: f"\\u{ord(found[0]):04x}", jsontext.dumps(value))
+
+
+def _body_line(piece: bytes | Copy) -> str:
+    if isinstance(piece, tuple):
+        return f"= {piece[0]} {piece[1] + 1}-{piece[2]}"
+    if not is_text(piece):
+        return f"% {base64.b64encode(piece).decode()}"
+    text = piece.decode()
+    mark = next(mark for mark, ending in _ENDINGS.items() if text.endswith(ending))
+    bare = text.removesuffix(_ENDINGS[mark])
+    if _INVISIBLE.search(bare) or bare != bare.rstrip():
+        return f"~ {_visible_json(text)}"
+    return f"{mark} {bare}".rstrip()
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._sections: Sections = {}
+        self._name = ""
+        self._bytes = self._pieces = 0
+
+    def read(self, lines: Iterable[tuple[int, bytes]]) -> Sections:
+        for number, line in lines:
+            try:
+                self._take(number, line.decode())
+            except UnicodeDecodeError:
+                raise TapeError(f"line {number} of the tape is not UTF-8: save the file as UTF-8") from None
+            except (ValueError, RecursionError) as error:
+                raise TapeError(f"line {number} of the tape is damaged: {error}") from None
+        del self._sections["end"]
+        return self._sections
+
+    def _take(self, number: int, line: str) -> None:
+        if line.startswith(("<<<<<<<", "=======", ">>>>>>>")):
+            raise ValueError("it marks a git merge conflict")
+        if line.startswith("#"):
+            return
+        if self._name == "end":
+            raise ValueError("it comes after [end], and a tape holds one session")
+        if line.startswith("[") and line.endswith("]"):
+            self._open(line[1:-1].lower(), number)
+        elif not self._name:
+            raise ValueError("expected a section, such as [session]")
+        elif found := _FIELD.fullmatch(line):
+            self._set(found[1].lower(), msgspec.json.decode(found[2]))
+        else:
+            self._extend(self._body_pieces(line[0], line[1:].removeprefix(" ")))
+
+    def _open(self, name: str, number: int) -> None:
+        if name in self._sections:
+            raise ValueError(f"[{name[:40]}] is there twice")
+        self._name = name
+        self._sections[name] = Section(number)
+
+    def _set(self, name: str, value: Any) -> None:
+        fields = self._sections[self._name].fields
+        if name in LISTS:
+            fields.setdefault(LISTS[name], []).append(value)
+        elif name in fields or name in LISTS.values():
+            raise ValueError(f"`{name[:40]}` cannot be set here, or is set twice")
+        else:
+            fields[name] = value
+
+    def _body_pieces(self, mark: str, rest: str) -> list[bytes]:
+        if mark in _ENDINGS:
+            return [(rest + _ENDINGS[mark]).encode()]
+        if mark == "~":
+            return [msgspec.json.decode(rest, type=str).encode()]
+        if mark == "%":
+            return [base64.b64decode(rest, validate=True)]
+        if mark == "=" and (found := _COPY.fullmatch(rest)):
+            return self._copied(found[1].lower(), int(found[2]), int(found[3]))
+        raise ValueError("it is no section, field or piece of a body")
+
+    def _copied(self, name: str, first: int, last: int) -> list[bytes]:
+        source = self._sections.get(name) if name != self._name else None
+        if source is None or not 1 <= first <= last <= len(source.pieces):
+            raise ValueError(f"it copies pieces {first}-{last} of [{name[:40]}], which are not above it")
+        return source.pieces[first - 1 : last]
+
+    def _extend(self, pieces: list[bytes]) -> None:
+        self._pieces += len(pieces)
+        self._bytes += sum(map(len, pieces))
+        check_expansion(self._bytes, self._pieces)
+        self._sections[self._name].pieces += pieces
+
+
+def check_expansion(size: int, pieces: int) -> None:
+    limits.check(size, limits.MAX_EXPANDED_BYTES, "bytes of bodies once its copies are expanded")
+    limits.check(pieces, limits.MAX_EXPANDED_PIECES, "pieces of bodies once its copies are expanded")

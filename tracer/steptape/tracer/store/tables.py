@@ -1,6 +1,7 @@
 """From records to the rows of the private tables."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
@@ -70,7 +71,7 @@ _TABLE_OF: dict[type, str] = {
 }
 
 _encode = msgspec.msgpack.Encoder().encode
-decode_record = msgspec.msgpack.Decoder(Record).decode
+decode_record: Callable[[bytes], Any] = msgspec.msgpack.Decoder(Record).decode
 _step_fields = attrgetter(*STEP_FIELDS)
 _call_fields = attrgetter(*CALL_FIELDS)
 _result_fields = attrgetter(*RESULT_FIELDS)

@@ -1,0 +1,67 @@
+"""What redaction must know of the wire formats' fields."""
+
+import re
+from typing import Any
+
+FRAGMENTS = frozenset(
+    {
+        "arguments",
+        "content",
+        "delta",
+        "input",
+        "partial_json",
+        "reasoning",
+        "reasoning_content",
+        "refusal",
+        "response",
+        "stringValue",
+        "summary",
+        "text",
+        "thinking",
+        "transcript",
+    }
+)
+"""In a stream, each value of these goes on from the one before."""
+
+_CHANNEL = frozenset(
+    {"type", "index", "output_index", "content_index", "summary_index", "item_id", "thought", "jsonPath"}
+)
+_SEALED = frozenset({"signature", "thoughtSignature", "thought_signature"})
+_STRUCTURE = frozenset(
+    {"id", "type", "role", "object", "model", "modelVersion", "finish_reason", "finishReason", "stop_reason"}
+)
+_BINARY = frozenset({"data", "b64_json", "file_data", "result", "blob", "embedding", "partial_image_b64"})
+_USER_OBJECTS = frozenset({"input", "args", "arguments", "structuredContent", "metadata", "variables"})
+_BASE64 = re.compile(r"[A-Za-z0-9+/_-]{128,}={0,2}")
+_DATA_URL = re.compile(r"data:[\w.+/-]+;base64,[A-Za-z0-9+/=_-]*")
+
+
+def is_kept(key: str, value: str, siblings: dict[str, Any]) -> bool:
+    """Whether a change would break a signature, a link, a file or the format itself."""
+    if key in _STRUCTURE or key in _SEALED or key.startswith("encrypted_"):
+        return True
+    if key.endswith(("_id", "Id")):
+        return key not in ("user_id", "userId")
+    if key == "data" and siblings.get("type") in ("redacted_thinking", "reasoning.encrypted"):
+        return True
+    return bool(_DATA_URL.fullmatch(value) or (key in _BINARY and _BASE64.fullmatch(value)))
+
+
+def holds_user_data(key: str, parent_key: str) -> bool:
+    """Whether the object under `key` has the app's own fields, whose names mean nothing on the wire."""
+    return key in _USER_OBJECTS or (key, parent_key) in (
+        ("response", "functionResponse"),
+        ("response", "function_response"),
+    )
+
+
+def channel_of(fields: dict[str, Any]) -> tuple[object, ...]:
+    """What tells one run of fragments from another that is streamed alongside it."""
+    if "jsonrpc" in fields:
+        return (object(),)  # Each MCP message is whole.
+    # Chat streams give a call's `type` with its first fragment only, and Gemini may leave out an index of 0.
+    return tuple(
+        (key, str(value))
+        for key in sorted(_CHANNEL & fields.keys())
+        if (value := fields[key]) and value not in ("0", "function", "custom")
+    )

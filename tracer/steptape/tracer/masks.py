@@ -1,0 +1,248 @@
+"""Where the secrets are in text, JSON or an event stream, as edits to the text just as it is written."""
+
+import json
+import re
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import re2
+
+from steptape.tracer.formats import masking
+
+MASK = "[REDACTED]"
+
+_TOKEN = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|-?\d[\d.eE+-]*')
+_ESCAPE = re.compile(r'\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\u[0-9a-fA-F]{4}|\\["\\/bfnrt]', re.ASCII)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_MASKED = re.compile(re.escape(MASK))
+_JSON_START = re.compile(r"[\s\ufeff]*(?=[{\[])")
+_STREAM_START = re.compile(r"[\s\ufeff]*(data|event|id|retry)?:")
+_LINE = re.compile(r"\ufeff?(data:|event:|id:)?([^\r\n]*)(?:\r\n|\r|\n|\Z)")
+_MAX_ESCAPE_DEPTH = 8
+
+
+class Edit(NamedTuple):
+    start: int
+    end: int
+    replacement: str
+
+
+class _Number(str):
+    """As it is written."""
+
+
+class _Pairs(tuple[tuple[str, Any], ...]):
+    """An object, with any repeated keys."""
+
+
+_parse = json.JSONDecoder(
+    object_pairs_hook=_Pairs, parse_int=_Number, parse_float=_Number, strict=False
+).raw_decode
+
+
+class Finder:
+    def __init__(self, patterns: Sequence[str]) -> None:
+        self._patterns = [re2.compile(pattern) for pattern in patterns]
+        self._any = re2.compile("|".join(f"(?:{pattern})" for pattern in patterns))
+
+    def in_body(self, body: str) -> list[Edit]:
+        scan = _Scan(self, body, depth=0)
+        if _STREAM_START.match(body):
+            scan.read_events()
+        else:
+            scan.read_values(0, body, user_data=False)
+        return scan.finish()
+
+    def in_text(self, text: str, depth: int = 0) -> list[Edit]:
+        """Text that is itself JSON, as tool arguments are, stays JSON."""
+        if depth < _MAX_ESCAPE_DEPTH and _JSON_START.match(text):
+            scan = _Scan(self, text, depth + 1)
+            scan.read_values(0, text, user_data=True, whole=True)
+            return scan.finish()
+        return self.in_plain(text, depth)
+
+    def in_plain(self, text: str, depth: int) -> list[Edit]:
+        edits = [Edit(start, end, MASK) for start, end in self.matches(text)]
+        if depth < _MAX_ESCAPE_DEPTH and "\\" in text and _ESCAPE.search(text):
+            unescaped = _ESCAPE.sub(lambda escape: json.loads(f'"{escape[0]}"'), text)
+            edits += _as_written(self.in_plain(unescaped, depth + 1), text, 0)
+        if not edits:
+            return edits
+        # A match that touches an earlier mask becomes one with it, so masking twice changes nothing.
+        edits += [Edit(*found.span(), MASK) for found in _MASKED.finditer(text)]
+        return [edit for edit in _merged(edits) if text[edit.start : edit.end] != MASK]
+
+    def matches(self, text: str) -> list[tuple[int, int]]:
+        if not text.isascii():
+            text = _SURROGATE.sub("\ufffd", text)
+        if not self._any.search(text.encode()):
+            return []
+        spans = (found.span() for pattern in self._patterns for found in pattern.finditer(text))
+        return [(start, end) for start, end in spans if end > start]
+
+
+class _Leaf(NamedTuple):
+    """A string or number: the `ordinal`th of those in the JSON that starts at `origin`."""
+
+    origin: int
+    ordinal: int
+    value: str
+
+
+class _Scan:
+    """One pass over a document. Places in it are only worked out for the values that need an edit."""
+
+    def __init__(self, finder: Finder, document: str, depth: int) -> None:
+        self._finder = finder
+        self._document = document
+        self._depth = depth
+        self._edits: list[Edit] = []
+        self._runs: defaultdict[object, list[_Leaf]] = defaultdict(list)
+        self._sources: dict[int, str] = {}
+        self._tokens: dict[int, list[re.Match[str]]] = {}
+        self._origin = self._ordinal = 0
+
+    def read_events(self) -> None:
+        data: list[re.Match[str]] = []
+        for line in _LINE.finditer(self._document):
+            if line[1] == "data:":
+                data.append(line)
+            elif line[2] and not line[1]:
+                self._plain(line.start(2), line[2])
+            elif not line[1] and data:
+                self._read_event(data)
+                data = []
+
+    def _read_event(self, lines: list[re.Match[str]]) -> None:
+        origin, text = lines[0].start(2), ""
+        for line in lines:  # Blanks stand for all between the data, so that offsets hold.
+            text = text.ljust(line.start(2) - origin) + line[2]
+        if text.strip() != "[DONE]":
+            self.read_values(origin, text, user_data=False)
+
+    def read_values(self, origin: int, text: str, *, user_data: bool, whole: bool = False) -> None:
+        """One JSON value, or a stream of them: as lines, or in an array. What is left is plain text."""
+        at = 0
+        while start := _JSON_START.match(text, at):
+            try:
+                value, end = _parse(text, start.end())
+                if whole and text[end:].strip():
+                    break
+                self._origin, self._ordinal = origin + start.end(), 0
+                self._sources[self._origin] = text[start.end() : end]
+                streamed = not whole and (len(self._document) > len(text) or type(value) is list or at > 0)
+                self._walk(value, "", "", () if streamed or text[end : end + 9].strip() else None, user_data)
+            except (ValueError, RecursionError):
+                break
+            at = end
+        if at == 0 or text[at:].strip():
+            self._plain(origin + at, text[at:])
+
+    def finish(self) -> list[Edit]:
+        for leaves in self._runs.values():
+            self._mask_run(leaves)
+        return _merged(self._edits)
+
+    def _plain(self, origin: int, text: str) -> None:
+        for start, end, replacement in self._finder.in_plain(text, self._depth):
+            self._edits.append(Edit(origin + start, origin + end, replacement))
+
+    def _walk(self, value: Any, key: str, parent: str, channel: Any, user_data: bool) -> None:
+        if type(value) is _Pairs:
+            self._walk_object(value, key, channel, user_data or masking.holds_user_data(key, parent))
+        elif type(value) is list:
+            for item in value:
+                self._walk(item, key, parent, channel, user_data)
+        elif isinstance(value, str):
+            leaf = self._next_leaf(value)
+            if user_data:
+                self._mask_user_value(leaf, key)
+            elif type(value) is str:
+                self._mask(leaf, self._finder.in_text(value, self._depth))
+
+    def _walk_object(self, pairs: _Pairs, parent: str, channel: Any, user_data: bool) -> None:
+        fields = dict(pairs)
+        if channel is not None:
+            channel = (channel, parent, masking.channel_of(fields))
+        for key, value in pairs:
+            if user_data:
+                self._mask(self._next_leaf(key), self._finder.in_plain(key, self._depth))
+            else:
+                self._ordinal += 1
+            if user_data or type(value) is not str:
+                self._walk(value, key, parent, channel, user_data)
+            elif masking.is_kept(key, value, fields):
+                self._ordinal += 1
+            elif channel is not None and key in masking.FRAGMENTS:
+                self._runs[channel, key].append(self._next_leaf(value))
+            else:
+                self._walk(value, key, parent, channel, user_data)
+
+    def _next_leaf(self, value: str) -> _Leaf:
+        self._ordinal += 1
+        return _Leaf(self._origin, self._ordinal - 1, value)
+
+    def _mask_user_value(self, leaf: _Leaf, key: str) -> None:
+        """A pattern may also name the field, as `"password": *"[^"]+"` does."""
+        edits = self._finder.in_text(leaf.value, self._depth)
+        for label in (f'"{key}": "', f'"{key}":"') if key and leaf.value not in ("", MASK) else ():
+            spans = self._finder.matches(f'{label}{leaf.value}"')
+            if any(start <= len(key) and end > len(label) for start, end in spans):
+                edits = [Edit(0, len(leaf.value), MASK)]
+        self._mask(leaf, edits)
+
+    def _mask_run(self, leaves: list[_Leaf]) -> None:
+        """The mask goes where the secret starts. The rest of it is cut from the fragments that follow."""
+        ends = list(accumulate(len(leaf.value) for leaf in leaves))
+        for start, end, replacement in self._finder.in_text("".join(leaf.value for leaf in leaves)):
+            for index in range(bisect_right(ends, start), bisect_right(ends, end - 1) + 1):
+                leaf = leaves[index]
+                offset = ends[index] - len(leaf.value)
+                self._mask(leaf, [Edit(max(start - offset, 0), min(end, ends[index]) - offset, replacement)])
+                replacement = ""
+
+    def _mask(self, leaf: _Leaf, edits: list[Edit]) -> None:
+        if not edits or not leaf.value:
+            return
+        if leaf.origin not in self._tokens:
+            self._tokens[leaf.origin] = list(_TOKEN.finditer(self._sources[leaf.origin]))
+        token = self._tokens[leaf.origin][leaf.ordinal]
+        if type(leaf.value) is _Number:
+            self._edits.append(Edit(leaf.origin + token.start(), leaf.origin + token.end(), f'"{MASK}"'))
+        else:
+            self._edits += _as_written(edits, token[0][1:-1], leaf.origin + token.start() + 1)
+
+
+def _as_written(edits: list[Edit], written: str, origin: int) -> Iterator[Edit]:
+    """From places in unescaped text to places in the escaped text that starts at `origin`."""
+    places, shifts = [], [0]
+    for escape in _ESCAPE.finditer(written) if edits else ():
+        places.append(escape.start() - shifts[-1] + 1)
+        shifts.append(shifts[-1] + len(escape[0]) - 1)
+    for start, end, replacement in edits:
+        yield Edit(
+            origin + start + shifts[bisect_right(places, start)],
+            origin + end + shifts[bisect_right(places, end)],
+            json.dumps(replacement)[1:-1],
+        )
+
+
+def _merged(edits: Iterable[Edit]) -> list[Edit]:
+    merged: list[Edit] = []
+    for edit in sorted(edits):
+        if merged and edit.start < merged[-1].end:
+            merged[-1] = merged[-1]._replace(end=max(edit.end, merged[-1].end))
+        else:
+            merged.append(edit)
+    return merged
+
+
+def apply(edits: list[Edit], text: str) -> str:
+    parts, at = [], 0
+    for start, end, replacement in edits:
+        parts += [text[at:start], replacement]
+        at = end
+    return "".join([*parts, text[at:]])

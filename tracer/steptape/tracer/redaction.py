@@ -1,0 +1,171 @@
+"""Keep secrets, or all content, out of what is stored and exported."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from typing import Any, TypeVar
+from urllib.parse import quote, unquote
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from steptape.tracer.masks import MASK, Edit, Finder, apply
+from steptape.tracer.records import (
+    AgentNameRecord,
+    AlertRecord,
+    ApprovalRecord,
+    CallRecord,
+    DeliveryRecord,
+    Exchange,
+    FactRecord,
+    Record,
+    ReleaseRecord,
+    Response,
+    ResultRecord,
+    SessionRecord,
+    StepRecord,
+)
+
+__all__ = ["MASK", "SECRET_PATTERNS", "Redactor"]
+
+SECRET_PATTERNS = (
+    r"\bsk-[A-Za-z0-9_-]{20,}",  # OpenAI, Anthropic, OpenRouter, DeepSeek and others
+    r"\b(?:gsk_|xai-|hf_|r8_|pplx-|nvapi-|tvly-|npm_)[A-Za-z0-9_-]{30,}",
+    r"\bAIza[A-Za-z0-9_-]{35}",  # Google
+    r"\bya29\.[A-Za-z0-9_-]{20,}",
+    r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",  # AWS
+    r"\b(?:gh[pousr]_[A-Za-z0-9]{36,}|github_pat_\w{22,}|glpat-[\w-]{20,})",
+    r"\bxox[abeprs]-[A-Za-z0-9-]{10,}",  # Slack
+    r"\bhttps://hooks\.slack\.com/services/[A-Za-z0-9/]{20,}",
+    r"\b[sr]k_(?:live|test)_[A-Za-z0-9]{16,}",  # Stripe
+    r"\bpypi-AgE[\w-]{50,}",
+    r"\beyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}",  # JSON Web Tokens
+    r"\bBearer [A-Za-z0-9._~+/-]{20,}=*",
+    r"-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*?(?:-----END [A-Z ]*PRIVATE KEY-----|\z)",
+)
+
+_Part = TypeVar("_Part", bound=Struct)
+_Pace = tuple[tuple[int, float], ...]
+
+_STEP_CONTENT = ("query", "new_input", "text", "reasoning")
+_FIELDS: dict[type, tuple[str, ...]] = {
+    StepRecord: (*_STEP_CONTENT, "error", "agent", "skill", "user_id", "calls", "results", "exchange"),
+    CallRecord: ("name", "arguments", "server", "reason"),
+    ResultRecord: ("text", "server"),
+    Exchange: ("headers", "body", "sent_body", "response", "delivered"),
+    ReleaseRecord: ("reason", "delivered"),
+    SessionRecord: ("name", "user_id", "tags"),
+    AgentNameRecord: ("name",),
+    AlertRecord: ("message",),
+    DeliveryRecord: ("error",),
+    ApprovalRecord: ("tool_name", "tool_args", "decided_by", "reason"),
+    FactRecord: (),
+}
+"""Those that hold text from outside. The others are ids, figures and names from the settings."""
+
+
+class Redactor:
+    """Replaces each match with MASK. Redacting twice gives the same as once."""
+
+    def __init__(self, patterns: Sequence[str], keep_content: bool = True) -> None:
+        self._finder = Finder(patterns) if patterns else None
+        self._keep_content = keep_content
+
+    @property
+    def active(self) -> bool:
+        return self._finder is not None or not self._keep_content
+
+    def text(self, text: str) -> str:
+        while self._finder and (edits := self._finder.in_text(text)):
+            text = apply(edits, text)
+        return text
+
+    def body(self, body: bytes) -> bytes:
+        """JSON and event streams stay valid, and every byte outside a match stays as it is."""
+        return self._paced_body(body, ())[0]
+
+    def record(self, record: Record) -> Record:
+        if not self._keep_content:
+            record = _without_content(record)
+        return self._part(record) if self._finder else record
+
+    def _part(self, part: _Part) -> _Part:
+        changes = {name: self._value(getattr(part, name)) for name in _FIELDS[type(part)]}
+        if isinstance(part, Exchange):
+            changes["path"] = self._path(part.path)
+        return replace(part, **changes)
+
+    def _value(self, value: Any) -> Any:
+        match value:
+            case str():
+                return self.text(value)
+            case bytes():
+                return self.body(value)
+            case tuple() | list():
+                return tuple(map(self._value, value))
+            case Response():
+                return self._response(value)
+        return value and self._part(value)
+
+    def _path(self, path: str) -> str:
+        masked = self.text(unquote(path))
+        return self.text(path if masked == unquote(path) else quote(masked, safe="/?&=:+,[]"))
+
+    def _response(self, response: Response) -> Response:
+        body, pace = self._paced_body(response.body, response.pace)
+        resized = len(body) != len(response.body)
+        headers = tuple(
+            (name, str(len(body)) if resized and name.lower() == "content-length" else self.text(value))
+            for name, value in response.headers
+        )
+        return replace(response, headers=headers, body=body, pace=pace)
+
+    def _paced_body(self, body: bytes, pace: _Pace) -> tuple[bytes, _Pace]:
+        if self._finder is None:
+            return body, pace
+        text = body.decode(errors="surrogateescape")
+        while edits := self._finder.in_body(text):
+            pace = _moved(pace, edits, text)
+            text = apply(edits, text)
+            body = _encoded(text)
+        return body, pace
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def _moved(pace: _Pace, edits: list[Edit], text: str) -> _Pace:
+    """A chunk that ended inside a secret now ends with its mask."""
+    starts, old_ends, new_ends, at = [-1], [0], [0], 0
+    for start, end, replacement in edits if pace else ():
+        gap = len(_encoded(text[at:start]))
+        starts.append(old_ends[-1] + gap)
+        old_ends.append(starts[-1] + len(_encoded(text[start:end])))
+        new_ends.append(new_ends[-1] + gap + len(replacement))
+        at = end
+    before = [bisect_left(starts, offset) - 1 for offset, _ in pace]
+    return tuple(
+        (new_ends[index] + max(offset - old_ends[index], 0), time)
+        for index, (offset, time) in zip(before, pace, strict=True)
+    )
+
+
+def _without_content(record: Record) -> Record:
+    """Errors, reasons and alerts go too, as they may quote a prompt or a call. Those of budgets never do."""
+    match record:
+        case StepRecord():
+            return replace(
+                record,
+                **dict.fromkeys(_STEP_CONTENT),
+                error=record.error if record.refusal == "budget" else record.error and MASK,
+                calls=tuple(replace(c, arguments=MASK, reason=c.reason and MASK) for c in record.calls),
+                results=tuple(replace(result, text=MASK) for result in record.results),
+                exchange=None,
+            )
+        case ReleaseRecord():
+            return replace(record, delivered=None, reason=record.reason and MASK)
+        case ApprovalRecord():
+            return replace(record, tool_args=MASK)
+        case AlertRecord() if not record.kind.startswith("budget"):
+            return replace(record, message=f"{record.kind}: the details are not recorded")
+    return record

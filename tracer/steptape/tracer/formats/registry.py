@@ -1,0 +1,89 @@
+"""The wire formats, and what a request's method and path say about it."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from steptape.tracer.errors import InputError
+from steptape.tracer.formats.anthropic import AnthropicMessages
+from steptape.tracer.formats.base import WireFormat
+from steptape.tracer.formats.chat import OpenAIChat
+from steptape.tracer.formats.gemini import Gemini
+from steptape.tracer.formats.other import counts_tokens
+from steptape.tracer.formats.responses import OpenAIResponses
+
+_CHAT, _ANTHROPIC, _GEMINI = OpenAIChat(), AnthropicMessages(), Gemini()
+FORMATS: tuple[WireFormat, ...] = (_CHAT, OpenAIResponses(), _ANTHROPIC, _GEMINI)
+
+_NEVER_GENERATES = re.compile(
+    r"(?:embed(?:dings?|content|contents)?|/rerank|/moderations|[/:]cancel|/api/(?:show|pull|push|copy|create))$"
+    r"|/models/[^/]*embed[^/]*:predict$|/model/[^/]*embed[^/]*/invoke$"
+    r"|(?:^|/v\d\w*|/openai)/(?:files|uploads|vector_stores|containers|skills|cachedcontents)(?:/|$)|^/upload/"
+    r"|/conversations/[^/]+/items$|/assistants(?:/[^/]+)?$|/threads(?:/(?!runs)[^/]+(?:/messages)?)?$"
+)
+_GENERATES = re.compile(
+    r"/(?:completions?|complete|chat|generate|responses|messages|compact|batches|interactions|runs|ocr|videos"
+    r"|submit_tool_outputs|converse(?:-stream)?|invoke(?:-with-response-stream)?|async-invoke|model-invocation-job"
+    r"|batchpredictionjobs|batch/jobs|sessions/[^/]+/events|realtime/\w+|(?:images|audio)/\w+|videos/[^/]+/\w+)$"
+    r"|:\w*(?:generate|predict)\w*$"
+)
+_PROMPT_FIELDS = frozenset(
+    {"messages", "prompt", "contents", "input", "inputs", "instances", "inputText", "message"}
+)
+_VERSION = re.compile(r"v\d+(?:(?:alpha|beta)\d*)?")
+_GOOGLE_PATH = re.compile(r"/v1(?:alpha|beta)|/models/[^/]+:[a-z]+[A-Z]|/publishers/google/")
+
+
+def by_name(api: str) -> WireFormat:
+    for wire_format in FORMATS:
+        if wire_format.name == api:
+            return wire_format
+    raise InputError(f"{api!r} is not a wire format; those known are {', '.join(f.name for f in FORMATS)}")
+
+
+def for_request(method: str, path: str) -> WireFormat | None:
+    """The format of a model call, or None for any other request. `path` has no query."""
+    if method == "POST":
+        for wire_format in FORMATS:
+            if wire_format.handles(path):
+                return wire_format
+    return None
+
+
+def error_format(path: str, headers: Mapping[str, str]) -> WireFormat:
+    """The format whose errors the caller most likely reads. Header names are in lower case."""
+    if wire_format := for_request("POST", path):
+        return wire_format
+    if "anthropic-version" in headers or "/v1/messages" in path or "/publishers/anthropic/" in path:
+        return _ANTHROPIC
+    google = "x-goog-api-key" in headers or "x-goog-api-client" in headers or _GOOGLE_PATH.search(path)
+    return _GEMINI if google and "/openai/" not in path else _CHAT
+
+
+def may_generate(method: str, path: str, document: Any) -> bool:
+    """Whether a request that was not parsed could make a model generate. `document` is its JSON, if any."""
+    if method in ("GET", "HEAD", "OPTIONS", "DELETE"):
+        return False
+    path = re.sub("/+", "/", unquote(path)).rstrip("/").lower()
+    if counts_tokens(path) or _NEVER_GENERATES.search(path):
+        return False
+    return bool(_GENERATES.search(path)) or (
+        type(document) is dict and not _PROMPT_FIELDS.isdisjoint(document)
+    )
+
+
+def path_hint(upstream_url: str, path: str) -> str | None:
+    """What to tell someone who got a 404, if the version in the URL looks doubled or missing."""
+    base, asked = (list(filter(None, part.split("/"))) for part in (urlsplit(upstream_url).path, path))
+    whole = "/" + "/".join(base + asked)
+    versions = [segment for segment in base + asked if _VERSION.fullmatch(segment)]
+    for first, second in zip(base + asked, (base + asked)[1:], strict=False):
+        if first in versions and second in versions:
+            return (
+                f"The upstream was asked for {whole}, which names a version twice: "
+                f"take /{first} off the end of the app's base URL or of the upstream's url."
+            )
+    if not versions and "deployments" not in asked and (for_request("POST", whole) or len(asked) == 1):
+        return f"The upstream was asked for {whole}, which names no version: add /v1 to the app's base URL."
+    return None

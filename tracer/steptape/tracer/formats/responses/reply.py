@@ -1,0 +1,190 @@
+"""Responses replies. A stream tells each call up to five times, and clients differ in which they run."""
+
+from typing import Any
+
+from steptape.tracer.conversation import Message, Reply, ToolCall
+from steptape.tracer.errors import UnreadableError
+from steptape.tracer.formats.base import Document, FrameKind
+from steptape.tracer.formats.reader import Reader, unlisted
+from steptape.tracer.formats.responses.items import ItemReader, is_app_call, read_call
+from steptape.tracer.formats.usage import responses_usage
+from steptape.tracer.formats.values import array, label, mapping, string, with_repeated_keys
+
+_FINAL = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
+_TEXT_DELTAS = {
+    "response.output_text.delta": "message",
+    "response.refusal.delta": "message",
+    "response.reasoning_text.delta": "reasoning",
+    "response.reasoning_summary_text.delta": "reasoning",
+}
+_ARGUMENT_FIELDS = {"function_call": "arguments", "custom_tool_call": "input", "mcp_call": "arguments"}
+_ARGUMENT_EVENTS = ("response.function_call_arguments.", "response.custom_tool_call_input.")
+
+
+class _Item:
+    """An output item, and the deltas that have come since it was last given whole."""
+
+    def __init__(self, item: Document) -> None:
+        self.item = item
+        self.by_app = is_app_call(item)
+        self.deltas: list[str] = []
+        self.commands: dict[Any, list[str]] = {}
+        self.done = False
+
+    def so_far(self) -> Document:
+        kind, text = self.item.get("type"), "".join(self.deltas)
+        if self.commands:
+            commands = ["".join(pieces) for pieces in self.commands.values()]
+            return self.item | {"action": mapping(self.item.get("action")) | {"commands": commands}}
+        if not text:
+            return self.item
+        if kind == "message":
+            return self.item | {"content": [{"type": "output_text", "text": text, "annotations": []}]}
+        if kind == "reasoning":
+            return self.item | {"summary": [{"type": "summary_text", "text": text}]}
+        return self.item | {_ARGUMENT_FIELDS.get(string(kind), "arguments"): text}
+
+
+class ResponsesReader(Reader):
+    def __init__(self, status: int) -> None:
+        super().__init__(status)
+        self._response: Document = {}
+        self._items: list[_Item] = []
+        self._places: dict[Any, _Item] = {}
+        self._tellings: list[ToolCall] = []
+
+    def _read_event(self, event: Document, name: bytes, data: bytes) -> FrameKind:
+        kind = event.get("type") or name.decode()
+        if kind in _TEXT_DELTAS:
+            item = self._find(event) or self._add(event, {"type": _TEXT_DELTAS[kind], "role": "assistant"})
+            if item.by_app:
+                raise UnreadableError("text was added to a call")
+            item.deltas.append(string(event.get("delta")))
+            return "content"
+        if "response" in event:
+            return self._read_response(event["response"], data, "response", final=kind in _FINAL)
+        if "item" in event:
+            item = with_repeated_keys(data, event)["item"] if _has_object(event["item"]) else event["item"]
+            return self._read_item(event, item, done=kind.endswith(".done"))
+        self._expect("choices" not in event and "content_block" not in event and "candidates" not in event)
+        return self._read_progress(kind, event)
+
+    def _find(self, event: Document) -> _Item | None:
+        return self._places.get(event.get("output_index")) or self._places.get(event.get("item_id"))
+
+    def _add(self, event: Document, item: Document) -> _Item:
+        added = _Item(item)
+        self._items.append(added)
+        for place in (event.get("output_index"), item.get("id") or event.get("item_id")):
+            if place is not None:
+                self._places[place] = added
+        return added
+
+    def _read_item(self, event: Document, item: Document, *, done: bool) -> FrameKind:
+        earlier = self._places.get(event.get("output_index", item.get("id"))) if done else None
+        if earlier and not earlier.done and earlier.item.get("type") == item.get("type"):
+            self._tell_begun(earlier, item)
+            earlier.item, earlier.by_app, earlier.deltas, earlier.commands = item, is_app_call(item), [], {}
+        else:
+            earlier = self._add(event, item)
+        earlier.done = done
+        if earlier.by_app:
+            call = read_call(item)
+            self._tellings += [call] if done else []
+            return "call"
+        return "other"
+
+    def _tell_begun(self, begun: _Item, whole: Document) -> None:
+        """Note the call that a client would have built before it was given the whole item."""
+        if not begun.by_app or not is_app_call(whole):
+            return
+        told = begun.so_far()
+        if not begun.deltas and not begun.commands and not label(told.get("arguments") or told.get("input")):
+            told = whole | {key: told[key] for key in ("name", "namespace") if told.get(key)}
+        elif begun.commands:
+            told = whole | {"action": mapping(whole.get("action")) | {"commands": told["action"]["commands"]}}
+        elif not begun.deltas and told.get("arguments") == "{}":
+            return
+        self._tellings.append(read_call(told if told.get("name") else told | {"name": whole.get("name")}))
+
+    def _read_progress(self, kind: str, event: Document) -> FrameKind:
+        item = self._find(event)
+        if kind.startswith(_ARGUMENT_EVENTS):
+            call_kind = "function_call" if "function" in kind else "custom_tool_call"
+            item = item or self._add(event, {"type": call_kind, "id": event.get("item_id")})
+            self._expect(item.by_app and self._places.get(event.get("item_id"), item) is item)
+            self._read_arguments(item, event, _ARGUMENT_FIELDS[call_kind])
+            return "call"
+        if item and kind == "response.shell_call_command.delta":
+            item.commands.setdefault(event.get("command_index"), []).append(string(event.get("delta")))
+        if item:
+            return "call" if item.by_app else "other"
+        return "call" if kind.startswith("response.shell_call_command.") else "other"
+
+    def _read_arguments(self, item: _Item, event: Document, field: str) -> None:
+        if "delta" in event:
+            item.deltas.append(string(event["delta"]))
+        elif event.get(field) is not None:
+            whole = item.item | {key: event[key] for key in (field, "name") if event.get(key)}
+            self._tell_begun(item, whole)
+            item.item, item.deltas = whole, []
+
+    def _read_response(self, response: Document, data: bytes, key: str | None, *, final: bool) -> FrameKind:
+        if any(map(_has_object, array(response.get("output")))):
+            response = (
+                with_repeated_keys(data, {key: response})[key] if key else with_repeated_keys(data, response)
+            )
+        calls = [read_call(item) for item in array(response.get("output")) if is_app_call(item)]
+        self._tellings += calls
+        self._response = response
+        if response.get("error") or response.get("status") == "failed":
+            self._fail(response.get("error"))
+        if final:
+            self.ended, self.complete = True, not self._error
+        return "call" if calls else "other"
+
+    def _read_body(self, document: Any, data: bytes) -> None:
+        self._expect("output" in document or document.get("object") == "response")
+        self._read_response(document, data, None, final=True)
+
+    def _assemble(self) -> Reply:
+        response, reader = self._response, ItemReader()
+        output = self._output()
+        message = Message("assistant", tuple([part for item in output for part in reader.read(item)[1]]))
+        streamed = [
+            read_call(item.so_far()) for item in self._items if item.by_app and (item.deltas or item.done)
+        ]
+        reason = label(mapping(response.get("incomplete_details")).get("reason"))
+        return Reply(
+            id=label(response.get("id")),
+            model=label(response.get("model")),
+            message=message,
+            other_calls=unlisted([*self._tellings, *streamed, *self._unfinished()], message.calls),
+            usage=responses_usage(response.get("usage")),
+            finish_reason=reason or (label(response.get("status")) if self.ended else None),
+            document=response | {"output": output} if response or output else None,
+        )
+
+    def _unfinished(self) -> list[ToolCall]:
+        """Calls that were begun and never given whole, as a client would have them."""
+        begun = [
+            read_call(item.item) for item in self._items if item.by_app and not (item.deltas or item.done)
+        ]
+        names = {call.full_name for call in self._tellings}
+        return [call for call in begun if call.arguments not in ("", "{}") or call.full_name not in names]
+
+    def _output(self) -> list[Any]:
+        """The final event's output, plus any streamed call that it leaves out. Some leave out everything."""
+        streamed = [item.so_far() for item in self._items]
+        final = array(self._response.get("output"))
+        if not (final and self.ended):
+            return streamed or final
+        listed = [read_call(item) for item in final if is_app_call(item)]
+        ids = {call.id for call in listed}
+        absent = {read_call(item): item for item in streamed if is_app_call(item)}
+        return final + [absent[call] for call in unlisted(absent, listed) if call.id not in ids]
+
+
+def _has_object(item: Document) -> bool:
+    """Whether this is a call with an object for arguments, of which parsing drops a repeated key."""
+    return is_app_call(item) and type(item.get("arguments", item.get("input"))) is not str

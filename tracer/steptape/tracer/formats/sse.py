@@ -1,0 +1,91 @@
+"""Server-sent events, framed from bytes: only CR and LF end a line, never U+2028."""
+
+import re
+from codecs import BOM_UTF8
+from typing import Any
+
+from steptape.tracer.errors import UnreadableError
+from steptape.tracer.jsontext import dumps_exact
+
+MAX_EVENT_BYTES = 64 * 1024 * 1024
+"""The most that is held of one event, or of a body that is not a stream. The rest is relayed unread."""
+
+_OPENINGS = (b"data:", b"event:", b":", b"id:", b"retry:")
+_BLANK_LINE = re.compile(rb"\n\n|\n\r\n?|\r\r\n?")
+_IGNORED_LINE = re.compile(rb"[\w-]*:|(?:data|event|id|retry|\s*)$")
+
+
+class Sniffer:
+    """Tells an event stream from any other body by its first bytes, since content-type can lie."""
+
+    def __init__(self) -> None:
+        self._head = b""
+
+    def feed(self, chunk: bytes) -> bool | None:
+        """Whether the body is an event stream, or None while it is too early to say."""
+        head = self._head = (self._head + chunk).lstrip(BOM_UTF8 + b" \t\r\n")[:6]
+        if head.startswith(_OPENINGS):
+            return True
+        return None if any(opening.startswith(head) for opening in _OPENINGS) else False
+
+
+class Framer:
+    """Cuts a stream into events, each with its blank line, in linear time however the bytes arrive."""
+
+    def __init__(self) -> None:
+        self.pending = bytearray()
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        if self.pending or 13 in chunk:
+            events = self._scan(chunk)
+        else:
+            *bodies, rest = chunk.split(b"\n\n")
+            events = [body + b"\n\n" for body in bodies]
+            self.pending += rest
+        if self.pending and self.pending in (b"\n", b"\r\n"):  # a keep-alive must not wait
+            events.append(self.flush())
+        return events
+
+    def flush(self) -> bytes:
+        rest = bytes(self.pending)
+        self.pending.clear()
+        return rest
+
+    def _scan(self, chunk: bytes) -> list[bytes]:
+        pending, events, start = self.pending, [], 0
+        resume = max(len(pending) - 2, 0)
+        pending += chunk
+        while blank := _BLANK_LINE.search(pending, resume):
+            resume = blank.end()
+            if resume == len(pending) and pending.endswith(b"\r\n\r"):
+                break  # its LF is still to come
+            events.append(bytes(pending[start:resume]))
+            start = resume
+        del pending[:start]
+        return events
+
+
+def read_event(raw: bytes) -> tuple[bytes, bytes]:
+    """An event's name and data, each empty if it has none.
+
+    A line that is no field counts as data: Gemini breaks off a stream with bare JSON, which its SDK reads.
+    """
+    name, data, bare = b"", [], False
+    for line in raw.removeprefix(BOM_UTF8).splitlines():
+        if not line:
+            continue
+        if line[:5] == b"data:":
+            data.append(line[5:])
+        elif line[:6] == b"event:":
+            name = line[6:].strip()
+        elif not _IGNORED_LINE.match(line):
+            data.append(line)
+            bare = True
+    joined = b"\n".join(data).strip()
+    if bare and not joined.startswith(b"{"):
+        raise UnreadableError("a line of the stream is not a server-sent event")
+    return name, joined
+
+
+def write_event(data: Any, name: str | None = None) -> bytes:
+    return (f"event: {name}\n".encode() if name else b"") + b"data: " + dumps_exact(data) + b"\n\n"

@@ -1,0 +1,88 @@
+"""Each provider's token counts as a `Usage`: input includes the cache, and output includes reasoning."""
+
+from typing import Any
+
+from steptape.tracer.conversation import Usage
+from steptape.tracer.formats.values import count, known, mapping, total
+
+
+def chat_usage(value: Any) -> Usage | None:
+    usage = mapping(value)
+    details = mapping(usage.get("prompt_tokens_details") or usage.get("prompt_token_details"))
+    prompt, output = count(usage.get("prompt_tokens")), count(usage.get("completion_tokens"))
+    reasoning = count(mapping(usage.get("completion_tokens_details")).get("reasoning_tokens"))
+    if reasoning and usage.get("total_tokens") == total(prompt, output, reasoning):
+        output = total(output, reasoning)  # xAI and Vertex count reasoning beside the completion
+    elif "citation_tokens" in usage:  # so does Perplexity, which bills citations as output too
+        reasoning = count(usage.get("reasoning_tokens"))
+        output = total(output, reasoning, usage["citation_tokens"])
+    cached = (
+        details.get("cached_tokens")
+        or usage.get("prompt_cache_hit_tokens")
+        or usage.get("num_cached_tokens")
+        or usage.get("cached_tokens", details.get("cached_tokens"))
+    )
+    return known(
+        Usage(
+            input_tokens=prompt,
+            output_tokens=output,
+            cache_read_tokens=count(cached),
+            cache_write_tokens=count(details.get("cache_write_tokens")),
+            reasoning_tokens=count(usage.get("reasoning_tokens")) if reasoning is None else reasoning,
+        )
+    )
+
+
+def responses_usage(value: Any) -> Usage | None:
+    usage = mapping(value)
+    details = mapping(usage.get("input_tokens_details"))
+    return known(
+        Usage(
+            input_tokens=count(usage.get("input_tokens")),
+            output_tokens=count(usage.get("output_tokens")),
+            cache_read_tokens=count(details.get("cached_tokens", details.get("cache_read_input_tokens"))),
+            cache_write_tokens=count(details.get("cache_write_tokens")),
+            reasoning_tokens=count(mapping(usage.get("output_tokens_details")).get("reasoning_tokens")),
+        )
+    )
+
+
+def anthropic_usage(value: Any) -> Usage | None:
+    usage = mapping(value)
+    read, written = usage.get("cache_read_input_tokens"), usage.get("cache_creation_input_tokens")
+    return known(
+        Usage(
+            input_tokens=total(usage.get("input_tokens"), read, written),
+            output_tokens=count(usage.get("output_tokens")),
+            cache_read_tokens=count(read),
+            cache_write_tokens=count(written),
+            reasoning_tokens=count(mapping(usage.get("output_tokens_details")).get("thinking_tokens")),
+        )
+    )
+
+
+def gemini_usage(value: Any) -> Usage | None:
+    usage = mapping(value)
+    prompt = total(usage.get("promptTokenCount"), usage.get("toolUsePromptTokenCount"))
+    output = total(usage.get("candidatesTokenCount"), usage.get("thoughtsTokenCount"))
+    if prompt is None and output is None:
+        return None
+    return Usage(
+        input_tokens=prompt,
+        output_tokens=output or 0,  # protobuf's JSON leaves out a zero
+        cache_read_tokens=count(usage.get("cachedContentTokenCount")),
+        reasoning_tokens=count(usage.get("thoughtsTokenCount")),
+    )
+
+
+def bedrock_usage(value: Any) -> Usage | None:
+    usage = mapping(value)
+    read, written = usage.get("cacheReadInputTokens"), usage.get("cacheWriteInputTokens")
+    return known(
+        Usage(
+            input_tokens=total(usage.get("inputTokens"), read, written),
+            output_tokens=count(usage.get("outputTokens")),
+            cache_read_tokens=count(read),
+            cache_write_tokens=count(written),
+        )
+    )

@@ -65,6 +65,11 @@ def run_variables(
     return variables | {"STEPTAPE_URL": server_url, "STEPTAPE_SESSION": session}
 
 
+def dummy_keys() -> dict[str, str]:
+    """For a strict replay: SDKs refuse to start without a key, and a real one must not be at hand."""
+    return {name: "steptape-replay-no-key" for vendor in VENDORS for name in vendor.key_variables}
+
+
 def is_loopback(url: str) -> bool:
     try:
         host = urlsplit(url).hostname or ""

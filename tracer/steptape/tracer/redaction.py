@@ -91,7 +91,7 @@ class Redactor:
     def _part(self, part: _Part) -> _Part:
         changes = {name: self._value(getattr(part, name)) for name in _FIELDS[type(part)]}
         if isinstance(part, Exchange):
-            changes["path"] = self._path(part.path)
+            changes["path"] = self.path(part.path)
         return replace(part, **changes)
 
     def _value(self, value: Any) -> Any:
@@ -106,7 +106,7 @@ class Redactor:
                 return self._response(value)
         return value and self._part(value)
 
-    def _path(self, path: str) -> str:
+    def path(self, path: str) -> str:
         masked = self.text(unquote(path))
         return self.text(path if masked == unquote(path) else quote(masked, safe="/?&=:+,[]"))
 

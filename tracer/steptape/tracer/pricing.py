@@ -27,6 +27,7 @@ _EXTRACTORS = {
     "anthropic-messages": ("anthropic", "anthropic"),
     "gemini": ("google", "gemini"),
 }
+_EXTRA_COUNTS = ("audio_tokens", "image_tokens", "web_search_requests", "ephemeral_1h_input_tokens")
 _BILLED_APART = ("advisor_message", "compaction")
 """Anthropic's iterations whose tokens the top-level counts leave out."""
 
@@ -108,6 +109,11 @@ class Pricer:
         variant: tuple[str | None, str | None],
     ) -> float | None:
         for name in names:
+            is_same_model = (
+                name is names[0] or name.lower() in names[0].lower()
+            )  # as a new snapshot's name is
+            if not is_same_model:
+                break
             if listing := self._listing(provider, name, int(at // 60), variant):
                 itemised = _itemised_cost(listing, usage, api, reported) if _has_extras(reported) else None
                 return listing.charge(usage) if itemised is None else itemised
@@ -214,9 +220,6 @@ def _has_extras(reported: dict[str, Any]) -> bool:
         elif type(value) is list and any(mapping(entry).get("modality", "TEXT") != "TEXT" for entry in value):
             return True
     return False
-
-
-_EXTRA_COUNTS = ("audio_tokens", "image_tokens", "web_search_requests", "ephemeral_1h_input_tokens")
 
 
 def _itemised_cost(

@@ -42,7 +42,10 @@ class Framer:
             *bodies, rest = chunk.split(b"\n\n")
             events = [body + b"\n\n" for body in bodies]
             self.pending += rest
-        if self.pending and self.pending in (b"\n", b"\r\n"):  # a keep-alive must not wait
+        if 0 < len(self.pending) < 3 and bytes(self.pending) in (
+            b"\n",
+            b"\r\n",
+        ):  # a keep-alive must not wait
             events.append(self.flush())
         return events
 

@@ -65,7 +65,7 @@ def gemini_usage(value: Any) -> Usage | None:
     usage = mapping(value)
     prompt = total(usage.get("promptTokenCount"), usage.get("toolUsePromptTokenCount"))
     output = total(usage.get("candidatesTokenCount"), usage.get("thoughtsTokenCount"))
-    if prompt is None and output is None:
+    if prompt is None:  # no prompt is empty, so these counts are not yet the call's
         return None
     return Usage(
         input_tokens=prompt,

@@ -34,7 +34,8 @@ class AnthropicMessages:
     def handles(self, path: str) -> bool:
         if path.rstrip("/").endswith("/messages"):
             return not _OTHER_MESSAGES.search(path)
-        return bool(found := request.VERTEX_MODEL.search(path)) and found[0] != "count-tokens"
+        found = request.VERTEX_MODEL.search(path)
+        return found is not None and found[0] != "count-tokens"
 
     def reader(self, status: int) -> ReplyReader:
         return AnthropicReader(status)
@@ -87,7 +88,8 @@ class AnthropicMessages:
         return document | {"messages": [*document["messages"], *_said(reply), answer]}
 
     def inline_history(self, document: Document, earlier: Sequence[tuple[Document, Reply]]) -> Document:
-        inherited, messages = {}, []
+        inherited: Document = {}
+        messages = []
         for sent, reply in earlier:
             inherited |= {key: sent[key] for key in ("system", "tools", "mcp_servers") if key in sent}
             messages += [*sent["messages"], *_said(reply)]

@@ -49,6 +49,12 @@ class TooLargeError(InputError):
     status = 413
 
 
+class UpgradeError(InputError):
+    """On this status, clients fall back from a WebSocket to HTTP."""
+
+    status = 426
+
+
 class UpstreamError(SteptapeError):
     """The upstream could not be reached, or broke off."""
 

@@ -1,0 +1,129 @@
+"""Alerts: one for each event, stored, logged, and delivered off the request path."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Coroutine
+from typing import Any
+from urllib.parse import quote
+
+from msgspec.structs import replace
+
+from steptape.proxy.alert_targets import AlertTarget
+from steptape.proxy.faults import Faults, log
+from steptape.proxy.live.base import LiveState, Space
+from steptape.proxy.live.durable import Durable
+from steptape.proxy.recorder import Recorder
+from steptape.proxy.sessions import DAY_S
+from steptape.tracer.errors import UnavailableError
+from steptape.tracer.records import AlertRecord, DeliveryRecord, new_id
+
+RETRY_AFTER_S = (1, 2, 5, 15, 60, 300, 900, 3600)
+_IDLE_SWEEP_S = 30
+_RAISED = Space("raised", bool, DAY_S)
+_ATTEMPTS = Space("attempts", bool, 60)
+
+
+class Alerts:
+    def __init__(
+        self, targets: list[AlertTarget], base_url: str, live: LiveState, recorder: Recorder, faults: Faults
+    ) -> None:
+        self._targets = {target.label: target for target in targets}
+        self._base_url = base_url.rstrip("/")
+        self._recorder = recorder
+        self._faults = faults
+        self._raised = Durable(live, recorder, _RAISED)
+        self._attempts = live.table(_ATTEMPTS)
+        self._sending: set[asyncio.Task[None]] = set()
+        self._failed = asyncio.Event()
+
+    async def once(
+        self, event: str, kind: str, rule: str | None, session_id: str | None, message: str
+    ) -> None:
+        """Raise the alert unless this event has had it, on any proxy or before a restart."""
+        with self._faults.survived("alerting"):
+            if await self._raised.add(f"{kind}:{event}", True, session_id):
+                self.emit(kind, rule, session_id, message)
+
+    def emit(self, kind: str, rule: str | None, session_id: str | None, message: str, page: str = "") -> None:
+        alert = self._alert(kind, rule, session_id, message, page)
+        deliveries = [
+            DeliveryRecord(
+                alert_id=alert.id,
+                session_id=session_id,
+                target=label,
+                state="pending",
+                attempts=0,
+                updated_at=time.time(),
+            )
+            for label in self._targets
+        ]
+        self._recorder.record(alert, *deliveries)
+        log.warning("Alert %s: %r %s", kind, alert.message, alert.link)
+        for delivery in deliveries:
+            self._in_background(self._attempt(alert, delivery))
+
+    async def test(self) -> list[tuple[str, str | None]]:
+        """Send one alert to each target at once. Gives each target's label, and its error if it failed."""
+        alert = self._alert("test", None, None, "This is a test of Steptape's alerts.", "")
+        errors = await asyncio.gather(*[target.send(alert) for target in self._targets.values()])
+        return list(zip(self._targets, errors, strict=True))
+
+    async def keep_retrying(self) -> None:
+        """The store is the queue: it outlives a restart, and a deleted session takes its alerts along."""
+        while self._targets:
+            self._failed.clear()
+            pause: float = _IDLE_SWEEP_S
+            for alert, delivery in await self._recorder.recall(lambda store: store.undelivered_alerts(), []):
+                if delivery.state == "pending" and delivery.target in self._targets:
+                    wait = delivery.updated_at + (0, *RETRY_AFTER_S)[delivery.attempts] - time.time()
+                    if wait <= 0:
+                        self._in_background(self._attempt(alert, delivery))
+                    else:
+                        pause = min(pause, wait)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._failed.wait(), pause)
+
+    async def close(self) -> None:
+        if self._sending:
+            await asyncio.wait(self._sending, timeout=5)
+        for task in self._sending:
+            task.cancel()
+
+    def _alert(
+        self, kind: str, rule: str | None, session_id: str | None, message: str, page: str
+    ) -> AlertRecord:
+        page = page or (f"sessions/{quote(session_id, safe='')}" if session_id else "")
+        alert = AlertRecord(
+            id=new_id(),
+            created_at=time.time(),
+            kind=kind,
+            rule=rule,
+            session_id=session_id,
+            message=message,
+            link=f"{self._base_url}/ui/{page}",
+        )
+        redacted = self._recorder.redactor.record(alert)
+        assert isinstance(redacted, AlertRecord)
+        return redacted
+
+    def _in_background(self, attempt: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(attempt)
+        self._sending.add(task)
+        task.add_done_callback(self._sending.discard)
+
+    async def _attempt(self, alert: AlertRecord, delivery: DeliveryRecord) -> None:
+        with contextlib.suppress(UnavailableError):  # an alert sent twice is better than none
+            if not await self._attempts.add(f"{alert.id}:{delivery.target}:{delivery.attempts}", True):
+                return
+        error = await self._targets[delivery.target].send(alert)
+        attempts = delivery.attempts + 1
+        state = "sent" if error is None else "failed" if attempts > len(RETRY_AFTER_S) else "pending"
+        self._recorder.record(
+            replace(delivery, state=state, attempts=attempts, updated_at=time.time(), error=error)
+        )
+        if error is not None:
+            log.warning(
+                "Alert %s did not reach %s (attempt %d): %s", alert.id, delivery.target, attempts, error
+            )
+            self._failed.set()

@@ -1,0 +1,149 @@
+"""The front door: checks who is asking, and sends each path to the relay, the API or the dashboard."""
+
+import contextlib
+from collections.abc import Mapping
+
+from steptape.proxy.asgi import ASGIApp, Receive, Scope, Send, adding_headers, decode_headers, respond
+from steptape.proxy.downstream import Downstream
+from steptape.proxy.encodings import Decoder, body_too_large
+from steptape.proxy.error_replies import error_response
+from steptape.proxy.inbound import AppGoneError, Inbound, Route, clean_label, read_body, split_route
+from steptape.proxy.services import Services
+from steptape.proxy.sign_in import SignIn, token_in_cookie
+from steptape.tracer.errors import (
+    ForbiddenError,
+    NotFoundError,
+    SteptapeError,
+    UnauthorizedError,
+    UnreadableError,
+    UpgradeError,
+)
+from steptape.tracer.formats.registry import error_format
+from steptape.tracer.records import Headers
+
+_OWN_PATHS = ("", "ui", "api", "metrics", "favicon.ico")
+_NO_FRAMING = [("x-frame-options", "DENY")]
+
+
+def create_app(services: Services, api: ASGIApp, ui: ASGIApp | None) -> ASGIApp:
+    return _FrontDoor(services, api, ui)
+
+
+class _FrontDoor:
+    def __init__(self, services: Services, api: ASGIApp, ui: ASGIApp | None) -> None:
+        self._services, self._access = services, services.access
+        self._api, self._ui = api, ui
+        self._sign_in = SignIn(services.access)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"] == "/healthz":
+            return await self._api(scope, receive, send)
+        headers = decode_headers(scope["headers"])
+        header, route = dict(headers), split_route(scope["raw_path"].decode("latin-1"))
+        is_relay = route.first not in _OWN_PATHS
+        try:
+            self._access.check_host(header)
+            if origin := self._access.check_origin(header, relay=is_relay, page=route.first in ("", "ui")):
+                send = _allowing(send, origin)
+                if scope["method"] == "OPTIONS" and "access-control-request-method" in header:
+                    return await respond(send, 200, _preflight(header))
+            if is_relay:
+                await self._relay(scope, receive, send, route, headers)
+            else:
+                await self._own(scope, receive, send, route, header)
+        except SteptapeError as error:
+            reply = error_response(error_format(route.path, header), error)
+            await Downstream(receive, send).write(reply.status, reply.headers, reply.body, last=True)
+        except AppGoneError:
+            pass
+
+    async def _relay(
+        self, scope: Scope, receive: Receive, send: Send, route: Route, headers: Headers
+    ) -> None:
+        header = dict(headers)
+        token = route.token or header.get("x-steptape-token")
+        caller = self._access.identify(token)
+        caller.require("app")
+        if header.get("upgrade", "").lower() == "websocket":
+            raise UpgradeError("Steptape does not relay WebSockets. Use this API over HTTP.")
+        query = scope["query_string"].decode("latin-1")
+        body, encoded_body = await self._body(receive, header)
+        inbound = Inbound(
+            method=scope["method"],
+            upstream_name=route.first,
+            path=f"{route.path}?{query}" if query else route.path,
+            headers=headers,
+            body=body,
+            encoded_body=encoded_body,
+            caller=caller,
+            is_replay=route.replay is not None,
+            token=token if self._access.needs_token else None,
+        )
+        labels = [
+            inbound.label(name) for name in ("session", "agent", "user", "tags")
+        ]  # a bad one fails here
+        inbound.session = clean_label(route.replay or route.session or labels[0] or "", "session") or None
+        await self._services.pipeline.handle(inbound, Downstream(receive, send))
+
+    async def _body(self, receive: Receive, header: Mapping[str, str]) -> tuple[bytes, bytes | None]:
+        """Decoded, and as it came if that differs. One that cannot be decoded is relayed all the same."""
+        limit = self._services.max_body
+        if int(header.get("content-length", 0)) > limit:
+            raise body_too_large(limit)
+        body = await read_body(receive, limit)
+        if encoding := header.get("content-encoding"):
+            with contextlib.suppress(UnreadableError):
+                return Decoder(encoding, limit).decode(body), body
+        return body, None
+
+    async def _own(
+        self, scope: Scope, receive: Receive, send: Send, route: Route, header: Mapping[str, str]
+    ) -> None:
+        if route.first == "favicon.ico":
+            return await respond(send, 404, [])
+        if route.first in ("", "ui") and not route.path:
+            return await respond(send, 307, [("location", f"{self._access.prefix}/ui/")])
+        scheme, _, bearer = header.get("authorization", "").partition(" ")
+        bearer = bearer if scheme.lower() == "bearer" else ""
+        token = route.token or bearer or header.get("x-steptape-token") or token_in_cookie(header)
+        if route.token:
+            scope["raw_path"] = f"/{route.first}{route.path}".encode("latin-1")
+            scope["path"] = scope["path"][scope["path"].index(f"/{route.first}", 3) :]
+        if route.first == "ui":
+            return await self._dashboard(scope, receive, adding_headers(send, _NO_FRAMING), route, token)
+        scope.setdefault("state", {})["caller"] = self._access.identify(token)
+        return await self._api(scope, receive, send)
+
+    async def _dashboard(
+        self, scope: Scope, receive: Receive, send: Send, route: Route, token: str | None
+    ) -> None:
+        if self._ui is None:
+            raise NotFoundError("This Steptape server has no dashboard. `steptape serve` has one.")
+        if route.path == "/login":
+            return await self._sign_in.log_in(scope, receive, send)
+        if route.path == "/logout":
+            return await self._sign_in.log_out(send)
+        try:
+            self._access.identify(token).require("viewer", "approver")
+        except (UnauthorizedError, ForbiddenError):
+            if scope["method"] != "GET" or route.path.startswith("/_"):
+                raise
+            return await self._sign_in.invite(scope, send)
+        return await self._ui(scope, receive, send)
+
+
+def _allowing(send: Send, origin: str) -> Send:
+    cors = [
+        ("access-control-allow-origin", origin),
+        ("access-control-expose-headers", "*"),
+        ("vary", "origin"),
+    ]
+    return adding_headers(send, cors, replacing=(b"access-control-allow-origin", b"access-control-expose"))
+
+
+def _preflight(header: Mapping[str, str]) -> list[tuple[str, str]]:
+    return [
+        ("access-control-allow-methods", header["access-control-request-method"]),
+        ("access-control-allow-headers", header.get("access-control-request-headers", "")),
+        ("access-control-max-age", "600"),
+    ]

@@ -1,0 +1,118 @@
+"""What a configuration's rules and budgets would have done to recorded steps."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from steptape.proxy.meters import Spender, configured_budgets, meters_for
+from steptape.proxy.policy import Policy
+from steptape.proxy.sessions import SessionState
+from steptape.proxy.settings import Settings
+from steptape.tracer import jsontext, loops
+from steptape.tracer.conversation import Request, Tool, ToolCall
+from steptape.tracer.errors import InputError
+from steptape.tracer.formats import registry
+from steptape.tracer.grouping.keys import call_signature
+from steptape.tracer.grouping.lines import OpenCall, Streaks
+from steptape.tracer.records import StepRecord
+from steptape.tracer.store.base import Spend
+
+
+class Finding(Struct, frozen=True):
+    session_id: str
+    step_index: int | None
+    action: str
+    """deny, ask, block or alert."""
+    rule: str
+    message: str
+
+
+def what_would_happen(settings: Settings, steps: Sequence[StepRecord]) -> list[Finding]:
+    """Give the steps with their exchanges, for `validate` and `pin`. Budgets count these steps alone."""
+    ordered = sorted(steps, key=lambda step: step.started_at)
+    found = [*_by_rules(Policy(settings.tools), ordered), *_by_budgets(settings, ordered)]
+    found += _by_loops(settings, ordered)
+    return sorted(found, key=lambda finding: (finding.session_id, finding.step_index or 0))
+
+
+def _request_of(step: StepRecord) -> Request | None:
+    if step.kind != "model" or not (step.exchange and step.api):
+        return None
+    try:
+        document = jsontext.loads(step.exchange.body)
+        return registry.by_name(step.api).parse_request(step.exchange.path.partition("?")[0], document)
+    except InputError:
+        return None
+
+
+def _by_rules(policy: Policy, steps: Sequence[StepRecord]) -> Iterator[Finding]:
+    declared: dict[str | None, Sequence[Tool]] = {}
+    for step in steps if policy.is_active else ():
+        request = _request_of(step)
+        if request and (request.tools or not request.continues):
+            declared[step.agent_id] = request.tools
+        for tool in request.tools if request and policy.settings.pin else ():
+            if not policy.may_allow(tool.full_name):
+                yield Finding(
+                    step.session_id, step.step_index, "deny", "pin", f"the request offers {tool.full_name}"
+                )
+        for call in step.calls:
+            if call.source != "provider" and not call.inferred:
+                offered = declared.get(step.agent_id) if request else None
+                ruling = policy.judge(ToolCall(call.call_id, call.name, call.arguments), offered)
+                if ruling.action != "allow":
+                    message = f"{call.name}: {ruling.reason}"
+                    yield Finding(step.session_id, step.step_index, ruling.action, ruling.rule, message)
+
+
+def _by_budgets(settings: Settings, steps: Sequence[StepRecord]) -> Iterator[Finding]:
+    budgets = configured_budgets(settings)
+    spent: dict[str, Spend] = {}
+    reported = set()
+    for step in (step for step in steps if step.charged):
+        spender = Spender(
+            session_id=step.session_id,
+            turn_index=step.turn_index or 0,
+            user_id=step.user_id,
+            key_hash=step.key_hash,
+            at=step.started_at,
+        )
+        tokens = step.usage.total_tokens if step.usage else 0
+        input_tokens = (step.usage.input_tokens if step.usage else None) or 0
+        need = Spend(1, input_tokens, (step.cost_usd or 0.0) * input_tokens / (tokens or 1))
+        for meter in meters_for(budgets, spender, SessionState()):
+            before = spent.get(meter.key, Spend())
+            spent[meter.key] = Spend(
+                before.steps + 1, before.tokens + tokens, before.cost_usd + (step.cost_usd or 0)
+            )
+            measure = meter.exceeded(before, need) if meter.blocks else meter.exceeded(spent[meter.key])
+            message = measure and meter.figures(measure, before if meter.blocks else spent[meter.key])
+            if meter.blocks and meter.limit.cost_usd is not None and step.cost_usd is None:
+                message = f"The model {step.model} had no known price."
+            if message and (meter.key, step.session_id) not in reported:
+                reported.add((meter.key, step.session_id))
+                action = "block" if meter.blocks else "alert"
+                yield Finding(step.session_id, step.step_index, action, meter.name, message)
+
+
+def _by_loops(settings: Settings, steps: Sequence[StepRecord]) -> Iterator[Finding]:
+    by_id = {step.id: step for step in steps}
+    streaks: dict[str, Streaks] = {}
+    reported = set()
+    for step in steps:
+        previous = by_id.get(step.previous_step_id or "")
+        if previous is None or previous.turn_index != step.turn_index:
+            continue
+        calls = [
+            OpenCall(
+                position, None, call.name, call_signature(ToolCall(None, call.name, call.arguments)), False
+            )
+            for position, call in enumerate(previous.calls)
+        ]
+        results = [result for result in step.results if result.step_id == previous.id]
+        streaks[step.id] = loops.advance(streaks.get(previous.id, Streaks()), calls, results)
+        names, limits = [call.name for call in calls], settings.loops
+        loop = loops.find_loop(streaks[step.id], names, limits.max_repeats, limits.max_tool_errors)
+        if loop and (step.session_id, step.turn_index) not in reported:
+            reported.add((step.session_id, step.turn_index))
+            yield Finding(step.session_id, step.step_index, limits.action, loop.setting, loop.description)

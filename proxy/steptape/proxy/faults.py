@@ -1,0 +1,43 @@
+"""Faults in parsing, recording or telemetry are counted and shown while traffic goes on."""
+
+import logging
+from collections import Counter
+from types import TracebackType
+
+from steptape.tracer.errors import SteptapeError
+
+log = logging.getLogger("steptape")
+
+
+class Faults:
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+
+    def survived(self, activity: str) -> "_Survived":
+        """A `with` block whose exception is counted and goes no further."""
+        return _Survived(self, activity)
+
+    def note(self, activity: str, error: BaseException) -> None:
+        self.counts[activity] += 1
+        count = self.counts[activity]
+        if count.bit_count() == 1:  # a fault on every request must not flood the log
+            trace = None if isinstance(error, SteptapeError) else error
+            log.warning("Fault %d in %s; traffic goes on: %s", count, activity, error, exc_info=trace)
+
+
+class _Survived:
+    __slots__ = ("_activity", "_faults")
+
+    def __init__(self, faults: Faults, activity: str) -> None:
+        self._faults, self._activity = faults, activity
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> bool:
+        if isinstance(error, Exception):
+            self._faults.note(self._activity, error)
+            return True
+        return False

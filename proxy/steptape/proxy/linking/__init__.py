@@ -1,0 +1,1 @@
+"""Finding the session, agent and turn that a request belongs to."""

@@ -1,0 +1,161 @@
+"""The live state of a single proxy. No call waits, which makes each atomic on the event loop."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import Any, Generic
+
+from steptape.proxy.live.base import Balance, Counters, Limit, Space, Stacks, T, Table
+from steptape.tracer.store.base import Spend
+
+_METERS = 50_000
+
+
+class _Keys(Generic[T]):
+    def __init__(self, space: Space[Any]) -> None:
+        self._space = space
+        self._entries: OrderedDict[str, tuple[float, T]] = OrderedDict()
+
+    def read(self, key: str) -> T | None:
+        entry = self._entries.get(key)
+        return entry[1] if entry and entry[0] > time.monotonic() else None
+
+    def write(self, key: str, value: T) -> None:
+        entries = self._entries
+        entries[key] = (time.monotonic() + self._space.ttl_s, value)
+        entries.move_to_end(key)
+        if len(entries) > self._space.capacity:
+            entries.popitem(last=False)
+
+    def remove(self, key: str) -> None:
+        self._entries.pop(key, None)
+
+
+class _Table(_Keys[T]):
+    async def get(self, key: str) -> T | None:
+        return self.read(key)
+
+    async def put(self, key: str, value: T) -> None:
+        self.write(key, value)
+
+    async def add(self, key: str, value: T) -> bool:
+        absent = self.read(key) is None
+        if absent:
+            self.write(key, value)
+        return absent
+
+    async def take(self, key: str) -> T | None:
+        value = self.read(key)
+        self.remove(key)
+        return value
+
+
+class _Stacks(_Keys[list[T]]):
+    def __init__(self, space: Space[T], depth: int) -> None:
+        super().__init__(space)
+        self._depth = depth
+
+    async def push(self, keys: Sequence[str], value: T) -> None:
+        for key in keys:
+            stack = self.read(key) or []
+            stack.append(value)
+            del stack[: -self._depth]
+            self.write(key, stack)
+
+    async def pop(self, key: str) -> T | None:
+        stack = self.read(key)
+        if stack and len(stack) == 1:
+            self.remove(key)
+        return stack.pop() if stack else None
+
+    async def items(self, key: str) -> Sequence[T]:
+        return (self.read(key) or [])[::-1]
+
+
+class _Counters(_Keys[int]):
+    async def open(self, key: str, start: int) -> None:
+        if self.read(key) is None:
+            self.write(key, start)
+
+    async def next(self, key: str) -> int | None:
+        value = self.read(key)
+        if value is not None:
+            self.write(key, value + 1)
+        return value
+
+
+def _plus(a: Spend, b: Spend, sign: int = 1) -> Spend:
+    return Spend(a.steps + sign * b.steps, a.tokens + sign * b.tokens, a.cost_usd + sign * b.cost_usd)
+
+
+class _Meter:
+    __slots__ = ("holds", "reserved", "spent")
+
+    def __init__(self, spent: Spend) -> None:
+        self.spent, self.reserved = spent, Spend()
+        self.holds: dict[str, Spend] = {}
+
+
+class _Ledger:
+    def __init__(self) -> None:
+        self._meters: OrderedDict[str, _Meter] = OrderedDict()
+
+    async def open(self, meter: str, spent: Spend) -> None:
+        self._meters.setdefault(meter, _Meter(spent))
+        if len(self._meters) > _METERS:
+            del self._meters[next(key for key, oldest in self._meters.items() if not oldest.holds)]
+
+    async def read(self, meter: str) -> Balance | None:
+        found = self._meters.get(meter)
+        return Balance(found.spent, found.reserved) if found else None
+
+    async def reserve(
+        self, meter: str, ticket: str, hold: Spend, need: Spend, limit: Limit
+    ) -> tuple[bool, Balance] | None:
+        if (found := self._meters.get(meter)) is None:
+            return None
+        self._meters.move_to_end(meter)
+        before = Balance(found.spent, found.reserved)
+        total = _plus(_plus(found.spent, found.reserved), need)
+        fits = (
+            (limit.steps is None or total.steps <= limit.steps)
+            and (limit.tokens is None or total.tokens <= limit.tokens)
+            and (limit.cost_usd is None or total.cost_usd <= limit.cost_usd)
+        )
+        if fits:
+            found.holds[ticket] = hold
+            found.reserved = _plus(found.reserved, hold)
+        return fits, before
+
+    async def settle(self, meter: str, ticket: str, used: Spend) -> Balance | None:
+        if (found := self._meters.get(meter)) is None:
+            return None
+        if hold := found.holds.pop(ticket, None):
+            # Starting again from zero sheds the rounding of floats.
+            found.reserved = _plus(found.reserved, hold, -1) if found.holds else Spend()
+        found.spent = _plus(found.spent, used)
+        return Balance(found.spent, found.reserved)
+
+
+class MemoryLiveState:
+    def __init__(self) -> None:
+        self.ledger = _Ledger()
+        self._spaces: dict[str, Any] = {}
+
+    def table(self, space: Space[T]) -> Table[T]:
+        table: Table[T] = self._spaces.setdefault(space.name, _Table(space))
+        return table
+
+    def stacks(self, space: Space[T], depth: int) -> Stacks[T]:
+        stacks: Stacks[T] = self._spaces.setdefault(space.name, _Stacks(space, depth))
+        return stacks
+
+    def counters(self, space: Space[int]) -> Counters:
+        counters: Counters = self._spaces.setdefault(space.name, _Counters(space))
+        return counters
+
+    async def problem(self) -> str | None:
+        return None
+
+    async def close(self) -> None:
+        self._spaces.clear()

@@ -1,0 +1,75 @@
+"""The parts of a running proxy, put together."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator
+
+from steptape.proxy.access import Access
+from steptape.proxy.alert_targets import targets_from
+from steptape.proxy.alerts import Alerts
+from steptape.proxy.approvals import Approvals
+from steptape.proxy.budgets import Budgets
+from steptape.proxy.faults import Faults
+from steptape.proxy.guards import Guards
+from steptape.proxy.linking.linker import Linker
+from steptape.proxy.live.base import LiveState
+from steptape.proxy.live.memory import MemoryLiveState
+from steptape.proxy.pipeline import Pipeline
+from steptape.proxy.recorder import Recorder
+from steptape.proxy.replay.service import Replays
+from steptape.proxy.sessions import DAY_S, Sessions
+from steptape.proxy.settings import Settings
+from steptape.proxy.upstreams import Upstreams
+from steptape.tracer.pricing import Pricer, Rates
+from steptape.tracer.redaction import Redactor
+from steptape.tracer.store.base import Store
+from steptape.tracer.store.opening import open_store
+
+_RETENTION_SWEEP_S = 3600
+
+
+class Services:
+    def __init__(self, settings: Settings, base_url: str, store: Store, live: LiveState) -> None:
+        self.settings, self.store, self.live = settings, store, live
+        self.max_body = int(settings.limits.max_body_mb * 2**20)
+        self.faults = faults = Faults()
+        self.access = Access(settings)
+        self.upstreams = Upstreams(settings)
+        self.pricer = Pricer({model: Rates(**price.model_dump()) for model, price in settings.prices.items()})
+        redactor = Redactor(settings.redact.patterns, settings.redact.keep_content)
+        self.recorder = recorder = Recorder(store, redactor, faults)
+        self.sessions = Sessions(store, live, recorder)
+        self.linker = Linker(live, recorder, self.sessions)
+        targets = targets_from(settings, self.upstreams)
+        self.alerts = Alerts(targets, settings.public_url or base_url, live, recorder, faults)
+        self.budgets = Budgets(settings, live, recorder, self.sessions, self.alerts, self.pricer)
+        self.approvals = Approvals(settings.tools.approval_timeout_s, store, live, recorder, self.alerts)
+        self.guards = Guards(settings, live, recorder, self.approvals, self.alerts)
+        self.replays = Replays(self)
+        self.pipeline = Pipeline(self)
+
+
+@contextlib.asynccontextmanager
+async def open_services(settings: Settings, base_url: str) -> AsyncIterator[Services]:
+    """`base_url` is where this server listens, for the links in alerts."""
+    async with contextlib.AsyncExitStack() as stack:
+        store = open_store(
+            settings.data, settings.team.database.get_secret_value() if settings.team else None
+        )
+        stack.callback(store.close)
+        live = MemoryLiveState()
+        stack.push_async_callback(live.close)
+        services = Services(settings, base_url, store, live)
+        stack.push_async_callback(services.upstreams.close)
+        stack.push_async_callback(services.alerts.close)
+        for chore in (services.alerts.keep_retrying(), _apply_retention(services)):
+            stack.callback(asyncio.create_task(chore).cancel)
+        yield services
+
+
+async def _apply_retention(services: Services) -> None:
+    while days := services.settings.retention_days:
+        with services.faults.survived("applying retention_days"):
+            await services.sessions.delete_before(time.time() - days * DAY_S)
+        await asyncio.sleep(min(_RETENTION_SWEEP_S, max(1, days * DAY_S)))

@@ -1,0 +1,238 @@
+"""Carries one reply to the app while reading a copy.
+
+Its last bytes stay behind until the step is settled, so the app's next request cannot outrun the record.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator
+from typing import Literal
+
+from steptape.proxy.downstream import Downstream
+from steptape.proxy.encodings import Decoder
+from steptape.proxy.inbound import AppGoneError
+from steptape.proxy.upstreams import Source
+from steptape.tracer.errors import InputError, UpstreamError
+from steptape.tracer.formats.base import Frame, ReplyReader, WireFormat
+from steptape.tracer.formats.credentials import is_credential_name
+from steptape.tracer.records import Headers, Response, elapsed_ms
+
+Hold = Literal["nothing", "calls", "everything"]
+KEEP_ALIVE_S = 5
+# How long the end of the body is waited for, after the event at which clients stop reading.
+_LINGER_S = 0.25
+_FRAMING = ("content-length", "content-encoding")
+
+
+def source_of(response: Response, paced_from: float | None = None) -> Source:
+    """A recorded reply as a source, with its chunks, and with their timing if a start is given."""
+
+    async def chunks() -> AsyncIterator[bytes]:
+        start = 0
+        for end, at_ms in (*response.pace, (len(response.body), 0.0)):
+            if paced_from is not None:
+                await asyncio.sleep(max(0.0, at_ms - elapsed_ms(paced_from)) / 1000)
+            if chunk := response.body[start:end]:
+                yield chunk
+            start = end
+        if response.cut:
+            raise UpstreamError("The recorded reply broke off here.")
+
+    return Source(response.status, response.headers, chunks())
+
+
+class _Tape:
+    """Bytes, and when each chunk of them passed."""
+
+    def __init__(self) -> None:
+        self._chunks: list[bytes] = []
+        self._pace: list[tuple[int, float]] = []
+        self.size = 0
+
+    def add(self, chunk: bytes, at_ms: float) -> None:
+        if chunk:
+            self.size += len(chunk)
+            self._chunks.append(chunk)
+            self._pace.append((self.size, at_ms))
+
+    def response(self, status: int, headers: Headers, cut: bool) -> Response:
+        return Response(status, headers, b"".join(self._chunks), tuple(self._pace), cut)
+
+
+class Transfer:
+    def __init__(
+        self,
+        source: Source,
+        reader: ReplyReader,
+        app: Downstream,
+        *,
+        hold: Hold,
+        hide_usage: bool,
+        limit: int,
+    ) -> None:
+        self.reader = reader
+        self.status = source.status
+        self.first_token_ms: float | None = None
+        self.problem: InputError | None = None
+        """Why the rest of the body could not be read. It is still relayed, unless something is held."""
+        self.is_whole = False
+        self._source, self._app = source, app
+        self._hold, self._hide_usage = hold, hide_usage
+        self._holding = hold == "everything"
+        # With nothing to hold or hide, bytes go through as they come, still encoded.
+        self._by_frame = hold != "nothing" or hide_usage
+        header = dict(source.headers)
+        self._decoder = Decoder(header.get("content-encoding", ""), limit)
+        self._left = int(length) if (length := header.get("content-length", "")).isdecimal() else None
+        self._received, self._shown = _Tape(), _Tape()
+        self._ready: list[bytes] = []
+        self._held: list[bytes] = []
+        self._framed = 0
+        self._rest: asyncio.Future[bytes | None] | None = None
+        self._started_at = 0.0
+
+    async def run(self, started_at: float, wire: WireFormat | None, *, expects_stream: bool) -> None:
+        self._started_at = started_at
+        if expects_stream and self._hold == "nothing" and self.status < 400:
+            await self._write(b"")
+        try:
+            async for chunk in self._source.chunks:
+                self._take(chunk)
+                if self.reader.ended:
+                    await self._linger()
+                    break
+                if self._ready and self._left != 0:
+                    await self._write(self._take_ready())
+                elif self._held and wire and self._app.started:
+                    await self.keep_alive(wire)
+            self.is_whole = True
+        finally:
+            self._sort(self.reader.close(), elapsed_ms(started_at))
+
+    async def keep_alive(self, wire: WireFormat) -> None:
+        """Only a stream can be kept alive without committing to a status."""
+        if self.reader.is_event_stream and time.monotonic() - self._app.last_write >= KEEP_ALIVE_S:
+            await self._write(wire.keep_alive(self.reader.reply()))
+
+    async def flush(self) -> None:
+        """Send the text that came before the held calls."""
+        if self._ready and self.reader.is_event_stream:
+            await self._write(self._take_ready())
+
+    def release(self) -> None:
+        """The calls have been judged, and may go."""
+        self._show(self._held, elapsed_ms(self._started_at))
+        self._held = []
+
+    @property
+    def received(self) -> Response:
+        return self._received.response(
+            self.status, self._kept_headers(), not self.is_whole or bool(self.problem)
+        )
+
+    @property
+    def delivered(self) -> Response | None:
+        """What the app gets, where that is not what was received."""
+        if not self._by_frame or self._shown.size == self._received.size:
+            return None
+        return self._shown.response(self.status, self._kept_headers(), not self.is_whole)
+
+    @property
+    def takes_error_event(self) -> bool:
+        """The app has a stream that is between two events."""
+        is_between = self._by_frame or (self._decoder.is_identity and self._framed == self._received.size)
+        return is_between and (self.reader.is_event_stream or not self._received.size)
+
+    def ending_in(self, event: bytes) -> Response:
+        """The app's side of a stream that Steptape ends with this event, in place of anything held."""
+        tape = self._shown if self._by_frame else self._received
+        so_far = tape.response(self.status, self._kept_headers(), cut=False)
+        return Response(so_far.status, so_far.headers, so_far.body + event, so_far.pace)
+
+    async def finish(self, event: bytes = b"") -> None:
+        data = self._take_ready() + event
+        if self._rest and not event:
+            await self._write(data)
+            await self._relay_rest(self._rest)
+            data = b""
+        await self._app.write(self.status, self._headers(), data, last=self.is_whole or bool(event))
+
+    async def close(self) -> None:
+        if self._rest:
+            self._rest.cancel()
+        if self._source.close:
+            await self._source.close()
+
+    def _take(self, chunk: bytes) -> None:
+        at_ms = elapsed_ms(self._started_at)
+        if self._left is not None:
+            self._left -= len(chunk)
+        if not self._by_frame:
+            self._ready.append(chunk)
+        if self.problem:
+            return
+        try:
+            decoded = self._decoder.decode(chunk)
+        except InputError as error:
+            self.problem = error
+            if self._by_frame:
+                raise UpstreamError(f"Steptape could not read the upstream's reply: {error}") from None
+            return
+        self._received.add(decoded, at_ms)
+        frames = self.reader.feed(decoded)
+        self._framed += sum([len(frame.raw) for frame in frames])
+        self._sort(frames, at_ms)
+
+    def _sort(self, frames: list[Frame], at_ms: float) -> None:
+        shown = []
+        for frame in frames:
+            if self.first_token_ms is None and frame.kind in ("content", "call"):
+                self.first_token_ms = at_ms
+            if not self._by_frame or (self._hide_usage and frame.kind == "usage"):
+                continue
+            if self._hold == "calls" and frame.kind in ("call", "unreadable"):
+                self._holding = True
+            (self._held if self._holding else shown).append(frame.raw)
+        self._show(shown, at_ms)
+
+    def _show(self, frames: list[bytes], at_ms: float) -> None:
+        if frames:
+            self._ready.append(b"".join(frames))
+            self._shown.add(self._ready[-1], at_ms)
+
+    async def _linger(self) -> None:
+        deadline = time.monotonic() + _LINGER_S
+        while True:
+            self._rest = asyncio.ensure_future(anext(self._source.chunks, None))
+            if not (await asyncio.wait([self._rest], timeout=deadline - time.monotonic()))[0]:
+                return
+            finished, self._rest = self._rest, None
+            if finished.exception() or (chunk := finished.result()) is None:
+                return  # a cut after the last event loses nothing
+            self._take(chunk)
+
+    async def _relay_rest(self, first: "asyncio.Future[bytes | None]") -> None:
+        """What comes long after the last event is relayed unrecorded, unless it would need judging."""
+        with contextlib.suppress(UpstreamError, AppGoneError):
+            async with self._app.while_connected():
+                chunk = None if self._by_frame else await first
+                while chunk is not None:
+                    await self._write(chunk)
+                    chunk = await anext(self._source.chunks, None)
+
+    def _take_ready(self) -> bytes:
+        data, self._ready = b"".join(self._ready), []
+        return data
+
+    async def _write(self, data: bytes) -> None:
+        await self._app.write(self.status, () if self._app.started else self._headers(), data)
+
+    def _headers(self) -> Headers:
+        if self._by_frame:
+            return tuple([pair for pair in self._source.headers if pair[0] not in _FRAMING])
+        return self._source.headers
+
+    def _kept_headers(self) -> Headers:
+        names = ((name, value) for name, value in self._source.headers if name not in _FRAMING)
+        return tuple([pair for pair in names if not is_credential_name(pair[0])])

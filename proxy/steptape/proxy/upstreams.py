@@ -1,0 +1,181 @@
+"""The upstreams that requests may go to, and the one seam to the network."""
+
+import ssl
+import urllib.request
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from functools import cached_property, lru_cache
+from urllib.parse import unquote, urlsplit
+
+import httpx
+from httpx_aiohttp import AiohttpTransport
+from msgspec import Struct
+
+from steptape.proxy.asgi import decode_headers, encode_headers
+from steptape.proxy.inbound import HOP_HEADERS
+from steptape.proxy.settings import Settings
+from steptape.tracer.errors import (
+    ConfigError,
+    InputError,
+    NotFoundError,
+    UpstreamError,
+    UpstreamTimeoutError,
+)
+from steptape.tracer.pricing import provider_for
+from steptape.tracer.records import Headers
+
+BUILT_IN_URLS: Mapping[str, str] = {
+    "openai": "https://api.openai.com",
+    "anthropic": "https://api.anthropic.com",
+    "gemini": "https://generativelanguage.googleapis.com",
+    "openrouter": "https://openrouter.ai/api",
+    "deepseek": "https://api.deepseek.com",
+    "groq": "https://api.groq.com/openai",
+    "mistral": "https://api.mistral.ai",
+    "xai": "https://api.x.ai",
+    "together": "https://api.together.xyz",
+    "dashscope": "https://dashscope.aliyuncs.com/compatible-mode",
+    "moonshot": "https://api.moonshot.cn",
+    "zhipu": "https://open.bigmodel.cn/api/paas",
+    "ollama": "http://127.0.0.1:11434",
+}
+# The others report usage unasked, or reject fields that they do not know.
+_ACCEPT_ASK_USAGE = ("openai", "openrouter", "deepseek", "groq", "xai", "dashscope", "moonshot", "ollama")
+_parsed_url = lru_cache(maxsize=256)(httpx.URL)
+
+
+class Target(Struct, frozen=True):
+    name: str
+    url: str
+    provider: str | None = None
+    """Whose prices apply."""
+    ask_usage: bool = False
+
+
+class Source(Struct):
+    """A reply on its way, from the network or from a recording."""
+
+    status: int
+    headers: Headers
+    chunks: AsyncIterator[bytes]
+    close: Callable[[], Awaitable[None]] | None = None
+
+
+@lru_cache(maxsize=256)
+def _target(name: str, url: str, priced_as: str | None, ask_usage: bool | None) -> Target:
+    if ask_usage is None:
+        hosts = [urlsplit(BUILT_IN_URLS[known]).netloc for known in _ACCEPT_ASK_USAGE]
+        ask_usage = urlsplit(url).netloc in hosts
+    return Target(name, url, provider_for(priced_as, url, name), ask_usage)
+
+
+class Upstreams:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._proxies = urllib.request.getproxies_environment()
+        self._transports: dict[tuple[str, bytes], AiohttpTransport] = {}
+        limits = settings.limits
+        self._timeouts = {"timeout": {"connect": limits.connect_timeout_s, "read": limits.idle_timeout_s}}
+        if settings.ca_file:
+            self._tls  # noqa: B018 - a bad file should stop the start, not the first request
+
+    @property
+    def names(self) -> list[str]:
+        return sorted({*BUILT_IN_URLS, *self._settings.upstreams})
+
+    def find(self, name: str, run_urls: Mapping[str, str]) -> Target:
+        """`run_urls` are the base URLs that the user had set before `steptape run`."""
+        name = name.lower()
+        if url := run_urls.get(name):
+            return _target(name, url, None, None)
+        if configured := self._settings.upstreams.get(name):
+            return _target(name, configured.url, configured.priced_as, configured.ask_usage)
+        if name in BUILT_IN_URLS:
+            return _target(name, BUILT_IN_URLS[name], None, None)
+        hint = "A base URL names one before /v1, as in /openai/v1." if name[:2] == "v1" else ""
+        raise NotFoundError(
+            f"Steptape has no upstream named {name!r}. It knows: {', '.join(self.names)}. "
+            + (hint or "Add one with --upstream NAME=URL, or under [upstreams] in steptape.toml.")
+        )
+
+    async def open(
+        self, target: Target, method: str, path: str, headers: Iterable[tuple[str, str]], body: bytes
+    ) -> Source:
+        """Send a request. The caller closes the source."""
+        url = _join(target.url, path)
+        request = httpx.Request(
+            method, url, headers=encode_headers(headers), content=body, extensions=self._timeouts
+        )
+        try:
+            response = await self._transport(url).handle_async_request(request)
+        except Exception as error:  # the transport maps only some of aiohttp's errors
+            raise self._failure(target, error, "could not be reached") from None
+        kept = [pair for pair in decode_headers(response.headers.raw) if pair[0] not in HOP_HEADERS]
+        return Source(response.status_code, tuple(kept), self._chunks(target, response), response.aclose)
+
+    async def close(self) -> None:
+        for transport in self._transports.values():
+            await transport.aclose()
+
+    async def _chunks(self, target: Target, response: httpx.Response) -> AsyncIterator[bytes]:
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        try:
+            async for chunk in response.stream:
+                yield chunk
+        except Exception as error:
+            raise self._failure(target, error, "broke off its reply") from None
+
+    def _failure(self, target: Target, error: Exception, what: str) -> UpstreamError:
+        parts = urlsplit(target.url)
+        upstream = f"Steptape's upstream {target.name!r} at {parts.netloc.rpartition('@')[2]}"
+        if isinstance(error, httpx.ConnectTimeout):
+            return UpstreamTimeoutError(f"{upstream} accepted no connection (connect_timeout_s in [limits]).")
+        if isinstance(error, httpx.TimeoutException):
+            seconds = self._settings.limits.idle_timeout_s
+            return UpstreamTimeoutError(
+                f"{upstream} was silent for {seconds:g} s (idle_timeout_s in [limits])."
+            )
+        cause = str(error).partition("url=")[0].rstrip(", ")  # a URL may hold a key
+        return UpstreamError(f"{upstream} {what}: {cause or type(error).__name__}")
+
+    def _transport(self, url: httpx.URL) -> AiohttpTransport:
+        """A transport, unlike a client, keeps no cookies between users and adds no headers."""
+        origin = (url.scheme, url.netloc)
+        if origin not in self._transports:
+            proxy = self._proxy_for(url)
+            self._transports[origin] = AiohttpTransport(
+                verify=self._tls
+                if url.scheme == "https" or proxy
+                else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+                limits=httpx.Limits(max_connections=None, keepalive_expiry=30),
+                proxy=proxy,
+            )
+        return self._transports[origin]
+
+    def _proxy_for(self, url: httpx.URL) -> httpx.Proxy | None:
+        proxy = self._proxies.get(url.scheme) or self._proxies.get("all")
+        bypassed = urllib.request.proxy_bypass_environment(url.netloc.decode(), self._proxies)  # type: ignore[attr-defined]
+        if not proxy or bypassed:
+            return None
+        return httpx.Proxy(proxy if "://" in proxy else f"http://{proxy}")
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        context = httpx.create_ssl_context()
+        if ca_file := self._settings.ca_file:
+            try:
+                context.load_verify_locations(ca_file.expanduser())
+            except OSError as error:
+                raise ConfigError(f"ca_file {ca_file} is not a readable PEM file: {error}") from None
+        return context
+
+
+def _join(base: str, path: str) -> httpx.URL:
+    base, _, base_query = base.partition("?")
+    path, _, query = path.partition("?")
+    if ".." in unquote(path).split("/"):
+        raise InputError("A proxied path cannot have a '..' segment.")
+    query = "&".join(filter(None, (base_query, query)))
+    try:
+        return _parsed_url(f"{base.rstrip('/') if path else base}{path}{'?' if query else ''}{query}")
+    except httpx.InvalidURL as error:
+        raise InputError(f"The path cannot be forwarded: {error}") from None

@@ -1,0 +1,59 @@
+"""Where requests carry credentials."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+_NAME = re.compile(
+    r"auth|api[-_]?key|secret|password|cookie|signature|credential|(?:^|[-_])(?:token|key|sig)$"
+)
+_BODY_NAMES = frozenset(
+    ("authorization", "authorization_token", "api_key", "apikey", "apikeystring", "access_token", "key")
+)
+# These hold the conversation and the app's own schemas, where "key" may mean anything.
+_NOT_SETTINGS = frozenset(
+    [
+        "messages",
+        "input",
+        "contents",
+        "system",
+        "instructions",
+        "function",
+        "parameters",
+        "input_schema",
+        "functions",
+        "schema",
+        "functiondeclarations",
+        "function_declarations",
+        "generationconfig",
+        "response_format",
+        "text",
+        "metadata",
+    ]
+)
+
+
+@lru_cache(maxsize=512)
+def is_credential_name(name: str) -> bool:
+    """Of a header or a query parameter, in lower case."""
+    return name != "idempotency-key" and _NAME.search(name) is not None
+
+
+def credentials_in(document: Any, depth: int = 0) -> Iterator[str]:
+    """Keys that a body hands to the provider, as for a hosted MCP server or a search index."""
+    if depth > 8:
+        return
+    if type(document) is list:
+        for item in document:
+            yield from credentials_in(item, depth + 1)
+    elif type(document) is dict:
+        for key, value in document.items():
+            name = key.lower()
+            if type(value) is str:
+                if name in _BODY_NAMES:
+                    yield value
+            elif name in ("headers", "extra_headers") and type(value) is dict:
+                yield from (str(value[header]) for header in value if is_credential_name(header.lower()))
+            elif name not in _NOT_SETTINGS:
+                yield from credentials_in(value, depth + 1)

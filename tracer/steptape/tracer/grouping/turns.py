@@ -1,0 +1,127 @@
+"""What a request adds to its conversation: a user's query, or the results of calls."""
+
+import re
+from collections.abc import Sequence
+
+from steptape.tracer import react
+from steptape.tracer.conversation import Message, Text, ToolResult
+from steptape.tracer.grouping.lines import Link, OpenCall
+from steptape.tracer.records import ResultRecord
+from steptape.tracer.tool_errors import is_failure
+
+# Every step of a turn repeats its query, in memory and in the store.
+MAX_QUERY_LENGTH = 10_000
+_INJECTED = re.compile(r"\s*<(system-reminder|environment_context|user_instructions)>")
+
+
+def after_last_reply(messages: Sequence[Message]) -> Sequence[Message]:
+    """A prefill at the very end is no reply."""
+    for index in range(len(messages) - 2, -1, -1):
+        if messages[index].role == "assistant":
+            return messages[index + 1 :]
+    return messages
+
+
+def user_text(messages: Sequence[Message]) -> str | None:
+    return "\n\n".join([text for message in messages if (text := typed_text(message))]) or None
+
+
+def typed_text(message: Message) -> str:
+    """A user message without the blocks that coding agents put beside what the user typed."""
+    if message.role != "user":
+        return ""
+    texts = [part.text for part in message.parts if type(part) is Text]
+    return "\n".join([text for text in texts if not _INJECTED.match(text)]).strip()
+
+
+def find_query(messages: Sequence[Message]) -> str | None:
+    """The last user message that a framework did not add while it answered calls."""
+    query = injected = None
+    answering = False
+    for message in messages:
+        if message.role == "assistant":
+            answering = False
+        elif message.results:
+            answering = True
+        if text := typed_text(message):
+            query, injected = (query, text) if answering else (text, injected)
+    found = query or injected
+    return found[:MAX_QUERY_LENGTH] if found else None
+
+
+def starts_turn(added: Sequence[Message], link: Link) -> bool:
+    if any(message.results for message in added):
+        return False
+    text = user_text(added)
+    if text and any(call.inferred for call in link.calls):
+        return react.read_observation(text) is None
+    return text is not None
+
+
+def pair_results(
+    messages: Sequence[Message], reply_index: int, link: Link, arrived_at: float
+) -> tuple[ResultRecord, ...]:
+    """Give each of the reply's calls its result. The gap until now stands in for the tool's latency."""
+    if not link.calls:
+        return ()
+    gap_ms = round(max(0.0, arrived_at - link.ended_at) * 1000, 3)
+    read = _observed if link.calls[0].inferred else _answered
+    return tuple(
+        ResultRecord(
+            step_id=link.step_id,
+            position=call.position,
+            text=result.text or " ".join(f"[{media.mime_type or 'file'}]" for media in result.media),
+            is_error=is_failure(result),
+            latency_ms=gap_ms,
+        )
+        for call, result in read(messages, reply_index, link.calls)
+    )
+
+
+def _observed(
+    messages: Sequence[Message], reply_index: int, calls: Sequence[OpenCall]
+) -> list[tuple[OpenCall, ToolResult]]:
+    for message in reversed(messages[max(reply_index, 0) :][:2]):
+        if (text := react.read_observation(message.text)) is not None:
+            return [(calls[0], ToolResult(None, calls[0].name, text))]
+    return []
+
+
+def _answered(
+    messages: Sequence[Message], reply_index: int, calls: Sequence[OpenCall]
+) -> list[tuple[OpenCall, ToolResult]]:
+    start = _first_repeat(messages, reply_index, calls)
+    results = [result for message in messages[start + 1 :] for result in message.results]
+    names = {call.id: call.name for message in messages[max(start, 0) :] for call in message.calls if call.id}
+    pairs = []
+    unmatched = []
+    for call in calls:
+        if result := next((result for result in results if call.id and result.call_id == call.id), None):
+            results.remove(result)
+            pairs.append((call, result))
+        else:
+            unmatched.append(call)
+    # Where ids are missing or rewritten: by name, and in the order of the calls that the app repeats.
+    order = {call_id: index for index, call_id in enumerate(names)}
+    results.sort(key=lambda result: order.get(result.call_id or "", len(order)))
+    for call in unmatched:
+        for result in results:
+            if (result.name or names.get(result.call_id or "", call.name)) == call.name:
+                results.remove(result)
+                pairs.append((call, result))
+                break
+    return sorted(pairs, key=lambda pair: pair[0].position)
+
+
+def _first_repeat(messages: Sequence[Message], reply_index: int, calls: Sequence[OpenCall]) -> int:
+    """Some frameworks repeat parallel calls as one assistant message each."""
+    if reply_index < 0:
+        return reply_index
+    missing = {call.id for call in calls if call.id} - {call.id for call in messages[reply_index].calls}
+    start = reply_index
+    for index in range(reply_index - 1, -1, -1) if missing else ():
+        if messages[index].role == "assistant":
+            if missing.isdisjoint(call.id for call in messages[index].calls):
+                break
+            start = index
+    return start

@@ -1,0 +1,48 @@
+"""Telling a loop from progress: the same calls with the same results, or one tool that keeps failing."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from steptape.tracer.grouping.lines import OpenCall, Streaks
+from steptape.tracer.hashing import fingerprint
+from steptape.tracer.records import ResultRecord
+
+LONGEST_CYCLE = 12
+
+
+class Loop(Struct, frozen=True):
+    setting: str
+    description: str
+
+
+def advance(streaks: Streaks, calls: Sequence[OpenCall], results: Sequence[ResultRecord]) -> Streaks:
+    """Take in the calls of one step, now that their results have come."""
+    if not results:
+        return streaks
+    call_at = {call.position: call for call in calls}
+    step = fingerprint(sorted([(call_at[result.position].signature, result.text) for result in results]))
+    before = (*streaks.matches, 0)
+    matches = [before[lag] + 1 if earlier == step else 0 for lag, earlier in enumerate(streaks.recent)]
+    failures = dict(streaks.failures)
+    worked = {call_at[result.position].name for result in results if not result.is_error}
+    for name in {call_at[result.position].name for result in results}:
+        failures[name] = 0 if name in worked else failures.get(name, 0) + 1
+    failing = [(name, count) for name, count in sorted(failures.items()) if count]
+    return Streaks((step, *streaks.recent)[:LONGEST_CYCLE], tuple(matches), tuple(failing))
+
+
+def find_loop(streaks: Streaks, last_tools: Sequence[str], max_repeats: int, max_errors: int) -> Loop | None:
+    for name, count in streaks.failures:
+        if count >= max_errors:
+            return Loop("max_tool_errors", f"the tool {name} has failed {count} times in a row")
+    for length, matched in enumerate(streaks.matches, start=1):
+        if (repeats := matched // length + 1) >= max_repeats:
+            tools = ", ".join(dict.fromkeys(last_tools))
+            what = (
+                f"the same call to {tools}"
+                if length == 1
+                else f"a cycle of {length} steps, ending in {tools},"
+            )
+            return Loop("max_repeats", f"{what} has given the same results {repeats} times")
+    return None

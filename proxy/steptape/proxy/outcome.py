@@ -11,6 +11,7 @@ from steptape.tracer.conversation import Reasoning, ToolCall, ToolResult, Usage
 from steptape.tracer.errors import RefusalError, RefusalKind, UpstreamError
 from steptape.tracer.grouping.keys import call_signature
 from steptape.tracer.grouping.lines import Link, OpenCall
+from steptape.tracer.grouping.turns import after_last_reply
 from steptape.tracer.records import (
     CallRecord,
     Exchange,
@@ -116,6 +117,7 @@ def record_of(
     """`failure` is what the app receives in place of the upstream's reply."""
     place, line, transfer, usage = step.place, step.place.line, step.transfer, step.usage
     is_model, input_tokens = step.request is not None, usage.input_tokens if usage else None
+    added = after_last_reply(step.request.messages) if step.request else ()
     return StepRecord(
         id=step.id,
         session_id=line.session_id,
@@ -135,6 +137,7 @@ def record_of(
         model=step.reply.model or step.model,
         query=line.query,
         new_input=place.new_input,
+        new_media=sum([len(message.media) for message in added]),
         text=step.reply.message.text if is_model and transfer and transfer.status < 400 else None,
         reasoning=_reasoning_of(step, calls),
         http_status=failure.status if failure else transfer.status if transfer else None,

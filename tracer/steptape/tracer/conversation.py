@@ -81,6 +81,12 @@ class Message(Struct, frozen=True, gc=False):
         """The results that the app supplied."""
         return [part for part in self.parts if type(part) is ToolResult and not part.by_provider]
 
+    @property
+    def media(self) -> list[Media]:
+        """Its images and files, then those in its results."""
+        own = [part for part in self.parts if type(part) is Media]
+        return own + [media for result in self.results for media in result.media]
+
 
 class Tool(Struct, frozen=True):
     """A tool on offer. Its `name` and `namespace` are those that a call to it would have."""

@@ -1,5 +1,6 @@
 """The file in a data folder by which commands find the server that owns it."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,14 +9,19 @@ from pathlib import Path
 import msgspec
 
 from steptape.client.processes import ProcessId
+from steptape.proxy.settings import Settings
 
 FILE_NAME = "server.json"
+POLICY = {"max_steps", "max_total_tokens", "max_cost", "budgets", "loops", "context", "tools", "redact"}
 
 
 class Address(msgspec.Struct, frozen=True):
     url: str
     process: str
     """A `ProcessId`, as text."""
+    on_demand: bool
+    """A command started it, and it ends with the last command that uses it."""
+    digests: dict[str, str]
 
     @property
     def owner(self) -> ProcessId:
@@ -31,11 +37,19 @@ def read_address(data: Path) -> Address | None:
         return None
 
 
+def digests(settings: Settings) -> dict[str, str]:
+    """Of each setting that bears on traffic and is given, so that a command can compare its own."""
+    values = settings.model_dump(include=POLICY, exclude_unset=True)
+    values |= {f"upstreams.{name}": upstream.url for name, upstream in settings.upstreams.items()}
+    return {key: hashlib.sha256(repr(value).encode()).hexdigest()[:16] for key, value in values.items()}
+
+
 @contextmanager
-def published(data: Path, url: str) -> Iterator[None]:
-    path, draft = data / FILE_NAME, data / f"{FILE_NAME}.{os.getpid()}"
+def published(settings: Settings, url: str, on_demand: bool) -> Iterator[None]:
+    address = Address(url, str(ProcessId.of(os.getpid())), on_demand, digests(settings))
+    path, draft = settings.data / FILE_NAME, settings.data / f"{FILE_NAME}.{os.getpid()}"
     draft.touch(mode=0o600)
-    draft.write_bytes(msgspec.json.encode(Address(url, str(ProcessId.of(os.getpid())))))
+    draft.write_bytes(msgspec.json.encode(address))
     draft.replace(path)
     try:
         yield

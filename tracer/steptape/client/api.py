@@ -1,17 +1,22 @@
 """A client for Steptape's control API."""
 
 import ssl
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal, Self
-from urllib.parse import quote
+from typing import TYPE_CHECKING, Any, Literal, Self
+from urllib.parse import quote, urlencode
 
 import httpx
+import msgspec
 
 from steptape.client.environment import is_loopback
 from steptape.tracer import errors, jsontext
 from steptape.tracer.store.base import Rows
+
+if TYPE_CHECKING:  # They bring the wire formats with them, which most callers do not need.
+    from steptape.client.replays import NewReplay, ReplayDetails, Rerun
+    from steptape.tracer.diff import SessionDiff
 
 Json = dict[str, Any]
 
@@ -61,9 +66,17 @@ class ControlClient:
         body = {"name": name, "limits": limits or {}, "upstreams": upstreams or {}}
         return str(self.call("POST", "/api/sessions", body)["id"])
 
+    def sessions(self, limit: int = 50) -> list[Json]:
+        """The newest rows of the `sessions` view."""
+        return list(self.call("GET", f"/api/sessions?limit={limit}"))
+
     def session(self, session: str) -> Json:
-        """Its row of the `sessions` view."""
+        """Its row of the `sessions` view, with its `alerts`."""
         return dict(self.call("GET", session_path(session)))
+
+    def steps(self, session: str) -> list[Json]:
+        """Its rows of the `steps` view, each with its `tool_calls`."""
+        return list(self.call("GET", session_path(session, "steps")))
 
     def delete_session(self, session: str) -> str:
         return str(self.call("DELETE", session_path(session))["id"])
@@ -77,10 +90,11 @@ class ControlClient:
 
     def detach(self, step_id: str) -> str:
         """Move the step's agent to a session of its own, and give that session's id."""
-        return str(self.call("POST", f"/api/steps/{quote(step_id, safe='')}/detach")["session"])
+        return str(self.call("POST", f"/api/steps/{_quoted(step_id)}/detach")["session"])
 
-    def budgets(self) -> list[Json]:
-        return list(self.call("GET", "/api/budgets"))
+    def budgets(self, session: str | None = None) -> list[Json]:
+        """What is spent of the budgets that a session meets, or else of those that sessions share."""
+        return list(self.call("GET", "/api/budgets" + (f"?session={_quoted(session)}" if session else "")))
 
     def approvals(self, *, expired: bool = False) -> list[Json]:
         """Those that wait for a decision, or else those that expired without one."""
@@ -88,11 +102,58 @@ class ControlClient:
 
     def decide(self, approval: str, decision: Literal["approve", "deny"], reason: str | None = None) -> Json:
         body = {"decision": decision, "reason": reason}
-        return dict(self.call("POST", f"/api/approvals/{quote(approval, safe='')}", body))
+        return dict(self.call("POST", f"/api/approvals/{_quoted(approval)}", body))
+
+    def health(self) -> Json:
+        """The report of /healthz. A `problem` is part of it, and not an error."""
+        try:
+            return dict(self._http.get(f"{self.url}/healthz").json())
+        except (httpx.HTTPError, ValueError) as error:
+            raise errors.UnavailableError(f"No Steptape server answers at {self.url}: {error}") from None
 
     def test_alerts(self) -> list[Json]:
         """Send a test alert. Gives each target, with its error if it has one."""
         return list(self.call("POST", "/api/alerts/test"))
+
+    def create_replay(self, session: str, **options: Any) -> "NewReplay":
+        """`options` are the fields of POST /api/replays, such as `from_step`, `model` and `ignore`."""
+        from steptape.client.replays import NewReplay
+
+        return msgspec.convert(self.call("POST", "/api/replays", {"session": session, **options}), NewReplay)
+
+    def replay_details(self, replay: str) -> "ReplayDetails":
+        from steptape.client.replays import ReplayDetails
+
+        return msgspec.convert(self.call("GET", f"/api/replays/{_quoted(replay)}/details"), ReplayDetails)
+
+    def rerun(self, session: str, step: int, **options: Any) -> "Rerun":
+        """`options` are any of `key`, `model`, `system`, `tool_results`, `upstream` and `upstreams`."""
+        from steptape.client.replays import Rerun
+
+        return msgspec.convert(
+            self.call("POST", session_path(session, "rerun"), {"step": step, **options}), Rerun
+        )
+
+    def diff(self, a: str, b: str, ignore: Sequence[str] = ()) -> "SessionDiff":
+        from steptape.tracer.diff import SessionDiff
+
+        query = urlencode({"a": a, "b": b, "ignore": ignore}, doseq=True, errors="replace")
+        return msgspec.convert(self.call("GET", f"/api/diff?{query}"), SessionDiff)
+
+    def export_tape(self, session: str, *, mask: bool = True) -> bytes:
+        with self.stream("GET", session_path(session, f"tape?mask={mask}")) as reply:
+            return reply.read()
+
+    def save_tape(self, session: str, target: Path, *, mask: bool = True) -> None:
+        self.download("GET", session_path(session, f"tape?mask={mask}"), target)
+
+    def import_tape(self, tape: bytes) -> str:
+        """Gives the id of the session that has its content."""
+        with self.stream("POST", "/api/tapes", content=tape, headers={"content-type": "text/plain"}) as reply:
+            return str(jsontext.loads(reply.read())["session"])
+
+    def export_view(self, view: str, target: Path, file_format: str) -> None:
+        self.download("GET", f"/api/views/{_quoted(view)}?format={_quoted(file_format)}", target)
 
     def call(self, method: str, path: str, body: Any = None) -> Any:
         """Any route that takes and gives JSON."""
@@ -137,7 +198,11 @@ class ControlClient:
         return ERRORS.get(reply.status_code, other)(message)
 
 
+def _quoted(reference: str) -> str:
+    if not reference.strip("."):  # It would name another route.
+        raise errors.InputError(f"{reference!r} is not an id.")
+    return quote(reference, safe="", errors="replace")
+
+
 def session_path(session: str, *rest: str) -> str:
-    if not session.strip("."):
-        raise errors.InputError("Name a session by its id, a prefix of its id, or `last`.")
-    return "/".join(["/api/sessions", quote(session, safe="", errors="replace"), *rest])
+    return "/".join(["/api/sessions", _quoted(session), *rest])

@@ -42,7 +42,8 @@ def plan_routing(environ: Mapping[str, str], server_url: str) -> Routing:
         paths: dict[str, str] = {}
         for name, value in own.items():
             if value not in paths:
-                paths[value] = _route(vendor, name, value, server_url, routing.upstreams)
+                upstream = f"{vendor.upstream}-2" if paths else vendor.upstream
+                paths[value] = _route(vendor._replace(upstream=upstream), name, value, server_url, routing)
         fallback = next(iter(paths.values()), f"/{vendor.upstream}{vendor.suffix}")
         routing.paths.update({name: paths.get(own.get(name, ""), fallback) for name in vendor.variables})
     return routing
@@ -78,15 +79,14 @@ def is_loopback(url: str) -> bool:
         return False
 
 
-def _route(vendor: Vendor, variable: str, url: str, server_url: str, upstreams: dict[str, str]) -> str:
+def _route(vendor: Vendor, variable: str, url: str, server_url: str, routing: Routing) -> str:
     url = url.rstrip("/")
     if not re.match(r"https?://[^/]", url, re.IGNORECASE):
         raise ConfigError(f"{variable} must be a URL that starts with http:// or https://, or be unset.")
     if (path := _path_on_server(url, server_url)) is not None:
         return re.sub(r"^(/k/[^/]+)?(/[sr]/[^/]+)?", "", path)
-    name = f"{vendor.upstream}-2" if vendor.upstream in upstreams else vendor.upstream
-    upstreams[name] = url.removesuffix(vendor.suffix)
-    return f"/{name}{url[len(upstreams[name]) :]}"
+    root = routing.upstreams[vendor.upstream] = url.removesuffix(vendor.suffix)
+    return f"/{vendor.upstream}{url.removeprefix(root)}"
 
 
 def _path_on_server(url: str, server_url: str) -> str | None:

@@ -1,0 +1,3 @@
+from steptape.cli.main import main
+
+main()

@@ -1,0 +1,79 @@
+import os
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from steptape.cli import output
+from steptape.tracer.errors import ConflictError
+
+if TYPE_CHECKING:
+    from steptape.cli.demo.stage import Scene
+    from steptape.cli.scripted import Answer
+
+
+def demo(
+    port: Annotated[
+        int | None, typer.Option(metavar="N", min=0, max=65535, help="Default: 4747, or else a free one.")
+    ] = None,
+    data: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep the sessions here. Default: a temporary folder.")
+    ] = None,
+    browser: Annotated[bool, typer.Option(help="Open the dashboard in a browser.")] = True,
+    fast: Annotated[
+        bool, typer.Option("--fast", help="Skip the pauses that imitate models and tools.")
+    ] = False,
+) -> None:
+    """See example agents in the dashboard, with no key or network."""
+    import logging
+    import signal
+    import tempfile
+
+    from steptape.cli.demo.scenes import demo_server, play_scenes
+    from steptape.cli.demo.stage import Stage
+    from steptape.cli.serving import stop_on_signals
+
+    _keep_to_loopback()
+    logging.getLogger("steptape").setLevel(logging.ERROR)  # The scenes' alerts are in the dashboard.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    stage = Stage(pace=0 if fast else 1)
+    with ExitStack() as stack:
+        folder = data or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="steptape-demo-")))
+        try:
+            server = stack.enter_context(demo_server(stage, folder, 4747 if port is None else port))
+        except ConflictError:
+            if port is not None:
+                raise
+            server = stack.enter_context(demo_server(stage, folder, 0))
+        output.say("The proxy is real. The models are scripted: nothing leaves this machine or costs money.")
+        output.say(f"Dashboard: {server.url}/ui/\n")
+        if browser:
+            _open_browser(f"{server.url}/ui/")
+        play_scenes(stage, _report)
+        stop_on_signals(server)
+        output.say(f"\nAn e-mail is waiting for your approval at {server.url}/ui/")
+        output.say(f"The commands work too: steptape sessions --url {server.url}\nPress Ctrl+C to stop.")
+        server.wait()
+
+
+def _report(scene: "Scene", answer: "Answer") -> None:
+    output.say(f"{scene.title}\n    {output.brief(answer.error or answer.text, 100)}")
+
+
+def _keep_to_loopback() -> None:
+    """Neither the user's HTTP proxy nor their telemetry collector should see the demo."""
+    for name in list(os.environ):
+        if name.upper().startswith("OTEL_") or name.upper().endswith("_PROXY"):
+            del os.environ[name]
+
+
+def _open_browser(url: str) -> None:
+    """Only on a desktop: elsewhere a text browser would take over the terminal."""
+    import threading
+    import webbrowser
+
+    desktop = sys.platform in ("darwin", "win32") or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}
+    if desktop and sys.stdout.isatty():
+        threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()

@@ -1,0 +1,47 @@
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from steptape.cli import output
+from steptape.cli.commands.sessions import totals
+from steptape.cli.connection import connect_for_program
+from steptape.cli.options import Command, Config, Data, MaxCost, MaxSteps, MaxTotalTokens, Url, limits
+from steptape.tracer.errors import SteptapeError
+
+if TYPE_CHECKING:
+    from steptape.client.api import ControlClient
+
+
+def run(
+    command: Command,
+    name: Annotated[str | None, typer.Option(metavar="LABEL", help="A name for the session.")] = None,
+    max_steps: MaxSteps = None,
+    max_total_tokens: MaxTotalTokens = None,
+    max_cost: MaxCost = None,
+    url: Url = None,
+    data: Data = None,
+    config: Config = None,
+) -> None:
+    """Record a program as one new session. Exits as the program does."""
+    from steptape.cli.child import run_child
+    from steptape.client.marker import Run
+
+    with connect_for_program(url, data, config) as (api, routing):
+        session = api.start_session(name, limits(max_steps, max_total_tokens, max_cost), routing.upstreams)
+        output.note(f"recording session {session}: {api.url}/ui/sessions/{session}")
+        code = run_child(command, Run(api.url, f"/s/{session}", session, api.token), routing)
+        try:
+            _report(api, session)
+        except SteptapeError as error:  # The exit code stays the program's.
+            output.note(f"no summary of the session: {error}")
+    raise typer.Exit(code)
+
+
+def _report(api: "ControlClient", session_id: str) -> None:
+    session = api.session(session_id)
+    for alert in session["alerts"]:
+        output.note(f"{alert['kind']}: {alert['message']}")
+    if session["steps"] or session["tool_calls"] or session["alerts"]:
+        output.note(f"session {session_id}, {session['status']}: {totals(session)}")
+    else:
+        output.note("no model call was recorded. A base URL that is set in code overrides the variables.")

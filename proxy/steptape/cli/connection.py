@@ -1,0 +1,85 @@
+"""How a command reaches a server."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from steptape.cli import output
+from steptape.tracer.errors import ConfigError
+
+if TYPE_CHECKING:
+    from steptape.client.api import ControlClient
+    from steptape.client.environment import Routing
+    from steptape.proxy.address import Address
+    from steptape.proxy.settings import Settings
+
+
+@contextmanager
+def connect(url: str | None, data: Path | None, config: Path | None) -> Iterator["ControlClient"]:
+    """The server at `url`, or the one that owns the data folder, or else one started for the purpose."""
+    with _reach(url, data, config) as (api, _, _):
+        yield api
+
+
+@contextmanager
+def connect_for_program(
+    url: str | None, data: Path | None, config: Path | None
+) -> Iterator[tuple["ControlClient", "Routing"]]:
+    """The same, for a command that runs a program, with where that program's traffic must go."""
+    from steptape.client.environment import plan_routing
+
+    with _reach(url, data, config) as (api, settings, address):
+        routing = plan_routing(os.environ, api.url)
+        own = _reconcile(settings, address) if address else {}
+        yield api, routing._replace(upstreams=own | routing.upstreams)
+
+
+@contextmanager
+def _reach(
+    url: str | None, data: Path | None, config: Path | None
+) -> Iterator[tuple["ControlClient", "Settings", "Address | None"]]:
+    from steptape.proxy.config import find_config_file, load_settings
+
+    settings = load_settings({"data": data}, config)
+    url = url or (None if data else os.environ.get("STEPTAPE_URL"))
+    if url and not url.startswith(("http://", "https://")):
+        raise ConfigError("--url and STEPTAPE_URL must start with http:// or https://.")
+    with ExitStack() as stack:
+        address = None
+        if not url:
+            from steptape.cli.on_demand import server_for
+
+            address = stack.enter_context(server_for(settings, find_config_file(config, data)))
+            url = address.url
+        from steptape.client.api import ControlClient
+
+        yield stack.enter_context(ControlClient(url, _token(settings))), settings, address
+
+
+def _reconcile(settings: "Settings", address: "Address") -> dict[str, str]:
+    """The server may have been started from another project's folder. Gives the upstreams to override."""
+    from steptape.proxy.address import digests
+
+    own = digests(settings)
+    # The user chose the settings of `serve`, but may not even know of another command's server.
+    keys = own.keys() | (address.digests.keys() if address.on_demand else set())
+    differing = sorted(key for key in keys if own.get(key) != address.digests.get(key))
+    if policy := [key for key in differing if not key.startswith("upstreams.")]:
+        output.note(
+            f"the server at {address.url} was started with other settings for {', '.join(policy)}, and those "
+            "apply. Restart it, or give this run a server of its own with --data."
+        )
+    if not (names := [key.removeprefix("upstreams.") for key in differing if key not in policy]):
+        return {}
+    from steptape.proxy.upstreams import BUILT_IN_URLS
+
+    urls = {**BUILT_IN_URLS, **{name: upstream.url for name, upstream in settings.upstreams.items()}}
+    return {name: urls[name] for name in names if name in urls}
+
+
+def _token(settings: "Settings") -> str | None:
+    strongest = sorted(settings.tokens, key=lambda each: each.role != "admin")
+    token = settings.token or next((each.token for each in strongest), None)
+    return token.get_secret_value() if token else None

@@ -1,0 +1,1 @@
+"""Example agents that run through the real proxy against a scripted provider."""

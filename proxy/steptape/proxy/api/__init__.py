@@ -1,0 +1,1 @@
+"""The control API: a module of routes for each topic, listed in `app.py`."""

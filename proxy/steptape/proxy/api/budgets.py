@@ -1,0 +1,42 @@
+import asyncio
+import time
+
+import msgspec
+from fastapi import APIRouter, Response
+
+from steptape.proxy.api.common import TheServices, Viewer, json_reply
+from steptape.proxy.budgets import BudgetUse
+from steptape.proxy.meters import Spender
+from steptape.tracer.store import listings
+
+router = APIRouter(prefix="/api", tags=["Budgets"])
+
+LATEST_SPENDERS = 100
+
+
+@router.get("/budgets")
+async def budget_use(_: Viewer, services: TheServices, session: str | None = None) -> Response:
+    """What is spent of each budget: `[{"name", "per", "window", "action", "subject", "limit", "spent"}]`.
+
+    With `session`, the budgets that its next step would meet. Without, the shared ones, for all
+    traffic and for the 100 users and keys that were last active.
+    """
+    store, now = services.store, time.time()
+    if session:
+        session_id = await asyncio.to_thread(store.resolve_session, session)
+        rows = [await asyncio.to_thread(listings.session_spender, store, session_id)]
+    else:
+        session_id = None
+        rows = [{}, *await asyncio.to_thread(listings.latest_spenders, store, LATEST_SPENDERS)]
+    uses: list[BudgetUse] = []
+    for row in rows:
+        spender = Spender(
+            session_id=session_id,
+            turn_index=row.get("turn_index") or 0,
+            user_id=row.get("user_id"),
+            key_hash=row.get("key_hash"),
+            at=now,
+        )
+        uses += await services.budgets.use(spender)
+    distinct = {(use.name, use.per, use.window, use.subject, use.limit): use for use in uses}
+    return json_reply(msgspec.to_builtins(list(distinct.values())))

@@ -1,0 +1,40 @@
+import msgspec
+from fastapi import APIRouter, Response
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
+
+from steptape.proxy.api.common import Body, TheServices, Viewer, json_reply
+from steptape.proxy.dry_run import what_would_happen
+from steptape.proxy.settings import Budget, Loops, Section, Settings, Tools
+from steptape.tracer.store import listings
+
+router = APIRouter(prefix="/api", tags=["Settings"])
+
+LATEST_SESSIONS = 100
+
+
+class Policy(Section):
+    max_steps: NonNegativeInt | None = None
+    max_total_tokens: NonNegativeInt | None = None
+    max_cost: NonNegativeFloat | None = None
+    budgets: list[Budget] = Field(default_factory=list)
+    loops: Loops = Field(default_factory=Loops)
+    tools: Tools = Field(default_factory=Tools)
+
+
+class Trial(Body):
+    settings: Policy = Field(description="These keys of steptape.toml.")
+    session: str | None = Field(None, description="Default: the latest 100.")
+
+
+@router.post("/check")
+def check(_: Viewer, services: TheServices, body: Trial) -> Response:
+    """What these settings would have done to recorded sessions. Gives `{"sessions", "findings"}`."""
+    store, tools = services.store, body.settings.tools
+    if body.session is None:
+        ids = [row["id"] for row in listings.latest_sessions(store, LATEST_SESSIONS)]
+    else:
+        ids = [store.resolve_session(body.session)]
+    reads_requests = tools.validate_arguments or tools.pin
+    steps = [step for session_id in ids for step in store.steps(session_id, exchanges=reads_requests)]
+    findings = what_would_happen(Settings.model_construct(**dict(body.settings)), steps)
+    return json_reply({"sessions": len(ids), "findings": msgspec.to_builtins(findings)})

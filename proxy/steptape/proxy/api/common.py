@@ -1,0 +1,57 @@
+"""What routes ask for in their signatures: the services, a session's id, and a caller with a role.
+
+Every route takes one of `App`, `Viewer`, `Approver` and `Admin`, as its first parameter, so that the role
+is checked before anything is looked up.
+"""
+
+from typing import Annotated, Any
+from urllib.parse import unquote
+
+from fastapi import Depends, Path, Request, Response
+from pydantic import BaseModel, ConfigDict
+
+from steptape.proxy.access import Caller
+from steptape.proxy.services import Services
+from steptape.proxy.settings import Role
+from steptape.tracer.jsontext import dumps_exact
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", str_max_length=1_000_000)
+
+
+def requires(*roles: Role) -> Any:
+    """An admin passes too."""
+
+    async def caller(request: Request) -> Caller:
+        found: Caller = request.state.caller
+        found.require(*roles)
+        return found
+
+    return Depends(caller)
+
+
+async def _services(request: Request) -> Services:
+    services: Services = request.app.state.services
+    return services
+
+
+TheServices = Annotated[Services, Depends(_services)]
+
+
+def _session_id(
+    services: TheServices, session: Annotated[str, Path(description="An id, a unique prefix, or `last`.")]
+) -> str:
+    return services.store.resolve_session(unquote(session))
+
+
+SessionId = Annotated[str, Depends(_session_id)]
+App = Annotated[Caller, requires("app")]
+Viewer = Annotated[Caller, requires("viewer", "approver")]
+Approver = Annotated[Caller, requires("approver")]
+Admin = Annotated[Caller, requires()]
+
+
+def json_reply(value: Any, status: int = 200) -> Response:
+    """For large answers: made in the route's own thread, where FastAPI would walk it on the event loop."""
+    return Response(dumps_exact(value), status, media_type="application/json")

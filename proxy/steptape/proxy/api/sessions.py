@@ -1,0 +1,87 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from pydantic import ConfigDict, Field
+
+from steptape.proxy.access import Caller
+from steptape.proxy.api.common import Admin, App, Body, SessionId, TheServices, Viewer, json_reply
+from steptape.proxy.settings import Caps, HttpUrl, UpstreamName
+from steptape.tracer.errors import ForbiddenError
+from steptape.tracer.store import listings
+
+router = APIRouter(prefix="/api", tags=["Sessions"])
+
+
+class Limits(Caps):
+    model_config = ConfigDict(defer_build=False)  # FastAPI warns about a deferred body.
+
+
+class NewSession(Body):
+    name: str | None = Field(None, max_length=1000)
+    limits: Limits = Field(default_factory=Limits)
+    upstreams: dict[UpstreamName, HttpUrl] = Field({}, description="For this session alone. Needs admin.")
+
+
+def check_upstreams(caller: Caller, upstreams: dict[str, str]) -> None:
+    if upstreams and caller.role != "admin":
+        raise ForbiddenError(
+            f"Only an admin token may name an upstream's URL, here for {', '.join(upstreams)}. "
+            "Unset your own base URL variable, and set the upstream in the server's steptape.toml."
+        )
+
+
+@router.post("/sessions")
+async def start_session(caller: App, services: TheServices, body: NewSession) -> dict[str, str]:
+    """Start a session ahead of its first request. An app then uses `/s/ID/UPSTREAM`. Gives `{"id"}`."""
+    check_upstreams(caller, body.upstreams)
+    session_id = await services.sessions.start(
+        name=body.name, owner=caller.owner, caps=body.limits, upstreams=body.upstreams
+    )
+    return {"id": session_id}
+
+
+@router.get("/sessions")
+def list_sessions(
+    _: Viewer, services: TheServices, limit: Annotated[int, Query(ge=1, lt=2**31)] = 50
+) -> Response:
+    """The newest rows of the `sessions` view."""
+    return json_reply(listings.latest_sessions(services.store, limit))
+
+
+@router.get("/sessions/{session}")
+def get_session(_: Viewer, services: TheServices, session_id: SessionId) -> Response:
+    """Its row of the `sessions` view, with its `alerts`."""
+    return json_reply(listings.session_with_alerts(services.store, session_id))
+
+
+@router.get("/sessions/{session}/steps")
+def get_steps(_: Viewer, services: TheServices, session_id: SessionId) -> Response:
+    """Its rows of the `steps` view in order of arrival, each with its `tool_calls`."""
+    return json_reply(listings.steps_with_calls(services.store, session_id))
+
+
+@router.delete("/sessions/{session}")
+async def delete_session(_: Admin, services: TheServices, session_id: SessionId) -> dict[str, str]:
+    """Remove it and all that was recorded of it. Gives `{"id"}`."""
+    await services.sessions.delete(session_id)
+    return {"id": session_id}
+
+
+@router.post("/sessions/{session}/stop")
+async def stop_session(caller: Admin, services: TheServices, session_id: SessionId) -> dict[str, str]:
+    """Refuse its further model calls, until its limits are set again. Gives `{"id"}`."""
+    await services.sessions.stop(session_id, caller.name)
+    return {"id": session_id}
+
+
+@router.post("/sessions/{session}/limits")
+async def set_limits(_: Admin, services: TheServices, session_id: SessionId, body: Limits) -> dict[str, str]:
+    """Replace the limits that are given, and lift any stop. Gives `{"id"}`."""
+    await services.sessions.set_limits(session_id, body)
+    return {"id": session_id}
+
+
+@router.post("/steps/{step}/detach")
+async def detach_step(_: Admin, services: TheServices, step: str) -> dict[str, str]:
+    """Move this step's agent, and those it started, to a new session. Gives `{"session"}`."""
+    return {"session": await services.sessions.detach(step)}

@@ -1,0 +1,61 @@
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, Response
+from fastapi.responses import FileResponse
+from msgspec.structs import asdict
+
+from steptape.proxy.api.common import Admin, Body, TheServices, Viewer, json_reply
+
+router = APIRouter(prefix="/api", tags=["Store"])
+
+MEDIA_TYPES = {"parquet": "application/vnd.apache.parquet", "csv": "text/csv", "jsonl": "application/jsonl"}
+
+
+def _scratch(services: TheServices) -> Iterator[Path]:
+    """In the data folder, which is private and has room. It is removed once the reply has ended."""
+    with tempfile.TemporaryDirectory(dir=services.settings.data, prefix="export-") as folder:
+        yield Path(folder)
+
+
+Scratch = Annotated[Path, Depends(_scratch)]
+
+
+class Sql(Body):
+    sql: str
+
+
+@router.post("/sql")
+def run_sql(_: Viewer, services: TheServices, body: Sql) -> Response:
+    """One read-only statement on the views. Gives `{"columns", "rows"}`, and `"truncated"` if cut short."""
+    answer = asdict(services.store.query(body.sql))
+    if not answer["truncated"]:
+        del answer["truncated"]
+    return json_reply(answer)
+
+
+@router.get("/views/{view}")
+def export_view(
+    _: Viewer,
+    services: TheServices,
+    folder: Scratch,
+    view: str,
+    format: Literal["parquet", "csv", "jsonl"] = "parquet",
+) -> Response:
+    """A whole view, as a file."""
+    services.store.export_view(view, folder / "view", format)
+    return FileResponse(folder / "view", media_type=MEDIA_TYPES[format], filename=f"{view}.{format}")
+
+
+@router.get("/backup")
+def download_backup(_: Admin, services: TheServices, folder: Scratch) -> Response:
+    """A consistent copy of the store: a zip file of a data folder."""
+    services.store.backup(folder / "copy")
+    archive = Path(folder, "steptape-backup.zip")
+    with zipfile.ZipFile(archive, "w") as files:
+        for path in (folder / "copy").rglob("*"):
+            files.write(path, path.relative_to(folder / "copy"))
+    return FileResponse(archive, media_type="application/zip", filename=archive.name)

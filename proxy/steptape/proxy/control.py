@@ -1,0 +1,59 @@
+"""The parts of the server that are not the relay. The slow ones load when they are first asked for."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from steptape.proxy.asgi import ASGIApp, Receive, Scope, Send, respond
+from steptape.proxy.services import Services
+from steptape.tracer.jsontext import dumps_exact
+
+
+class LazyApp:
+    """Builds an app in a thread, so that its imports hold up neither start-up nor traffic."""
+
+    def __init__(self, build: Callable[[], ASGIApp]) -> None:
+        self._build = build
+        self._app: ASGIApp | None = None
+        self._building = asyncio.Lock()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with self._building:
+            if self._app is None:
+                self._app = await asyncio.to_thread(self._build)
+        await self._app(scope, receive, send)
+
+
+def create_control(services: Services) -> ASGIApp:
+    """Answers /healthz itself, and hands the rest to the control API."""
+    api = LazyApp(partial(_build_api, services))
+
+    async def control(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"].rstrip("/") == "/healthz":
+            report = await health(services)
+            status = 503 if report["problem"] else 200
+            await respond(send, status, [("content-type", "application/json")], dumps_exact(report))
+        else:
+            # Routes match the path as it was sent, since a session's name may hold an escaped slash.
+            await api({**scope, "path": scope["raw_path"].decode("latin-1")}, receive, send)
+
+    return control
+
+
+async def health(services: Services) -> dict[str, Any]:
+    store = services.store.health()
+    problem = store.problem or await services.live.problem()
+    return {
+        "status": "failing" if problem else "ok",
+        "problem": problem,
+        "pending": store.pending,
+        "dropped": store.dropped,
+        "faults": dict(services.faults.counts),
+    }
+
+
+def _build_api(services: Services) -> ASGIApp:
+    from steptape.proxy.api.app import create_api
+
+    return create_api(services)

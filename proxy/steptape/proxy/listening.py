@@ -1,0 +1,107 @@
+"""The server's socket, and HTTP on it."""
+
+import errno
+import ipaddress
+import socket
+from contextlib import suppress
+
+import httptools
+import psutil
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+
+from steptape.proxy.settings import Settings
+from steptape.tracer.errors import ConfigError, ConflictError
+
+MAX_HEAD_BYTES = 128 * 1024
+
+
+def listen(settings: Settings) -> socket.socket:
+    host, port = settings.host.strip("[]"), settings.port
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, _, _, _, address = min(found, key=lambda each: each[0])  # IPv4 if there is a choice.
+        if not (ipaddress.ip_address(address[0]).is_loopback or settings.token or settings.tokens):
+            raise ConfigError(
+                f"Listening on {host} would let other machines read every prompt and approve tool calls. "
+                "Set STEPTAPE_TOKEN to a long random secret, or keep --host 127.0.0.1."
+            )
+        return socket.create_server(address, family=family, backlog=2048)
+    except (OSError, UnicodeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            raise ConflictError(f"Port {port} is held by {_holder(port)}. Stop it, or use --port.") from None
+        raise ConfigError(f"Cannot listen on {host} port {port}: {error}.") from None
+
+
+def local_url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _holder(port: int) -> str:
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if any(c.status == psutil.CONN_LISTEN and c.laddr[1] == port for c in process.net_connections()):
+                return f"{process.name()} (pid {process.pid})"
+    return "a process of another user"
+
+
+class HttpProtocol(HttpToolsProtocol):
+    """uvicorn's parser, with a bound on the size of headers, and with every upgrade declined.
+
+    httptools stops at the headers of a request that offers an upgrade, so uvicorn would lose the body
+    of Java's `Upgrade: h2c` requests. Such a request is parsed again, as a plain one.
+    """
+
+    _head_bytes: int | None = None
+    """How much has come of a head that is still incomplete."""
+
+    def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            self._decline_upgrade(data[upgrade.args[0] :])
+        except httptools.HttpParserError:
+            self._reject(400, "This is not a valid HTTP/1.1 request. Steptape's URLs start with http://.")
+        else:
+            if self._head_bytes is not None:
+                self._head_bytes += len(data)
+                self._check_head(self._head_bytes)
+
+    def on_message_begin(self) -> None:
+        self._head_bytes = 0
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = None
+        self._check_head(len(self.url) + sum([len(name) + len(value) for name, value in self.headers]))
+        if self.transport.is_closing():
+            raise ConnectionAbortedError  # Stops the parser.
+        super().on_headers_complete()
+
+    def _should_upgrade(self) -> bool:
+        """Keeps uvicorn from starting a request that is about to be parsed again."""
+        return True
+
+    def _decline_upgrade(self, rest: bytes) -> None:
+        if (method := self.parser.get_method()) == b"CONNECT":
+            self._reject(405, "Steptape is not a forward proxy. Set your SDK's base URL, not HTTPS_PROXY.")
+            return
+        dropped = [b"connection", b"proxy-connection", b"http2-settings"]
+        if self._get_upgrade() != b"websocket":  # The app answers that one with 426.
+            dropped.append(b"upgrade")
+        lines = [b"%b: %b\r\n" % header for header in self.headers if header[0] not in dropped]
+        self.parser = httptools.HttpRequestParser(self)
+        self.data_received(b"%b %b HTTP/1.1\r\n%b\r\n%b" % (method, self.url, b"".join(lines), rest))
+
+    def _check_head(self, size: int) -> None:
+        if size > MAX_HEAD_BYTES:
+            self._reject(431, f"The request's URL and headers are over {MAX_HEAD_BYTES // 1024} KB.")
+
+    def _reject(self, status: int, message: str) -> None:
+        if not self.transport.is_closing():
+            body = b'{"error":{"message":"%b"}}' % message.encode()
+            head = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n"
+            self.transport.write(STATUS_LINE[status] + head % len(body) + body)
+            self.transport.close()

@@ -43,3 +43,25 @@ def start_proxy(tmp_path, provider):
 @pytest.fixture
 def proxy(start_proxy):
     return start_proxy()
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--forbid-skips", action="store_true", help="Count a skipped test as a failure, as CI does."
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _unless_skipped((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _unless_skipped((yield), collector.config)
+
+
+def _unless_skipped(report, config):
+    if report.skipped and not hasattr(report, "wasxfail") and config.getoption("--forbid-skips"):
+        report.outcome, report.longrepr = "failed", f"Nothing may be skipped here. {report.longrepr[2]}"
+    return report

@@ -50,12 +50,13 @@ class _Listing(Struct, frozen=True):
     """The rates for an input above each number of tokens, largest first."""
     per_request: float
 
-    def charge(self, usage: Usage) -> float:
+    def charge(self, usage: Usage) -> float | None:
+        """None where more tokens are said to be cached than were sent: the list has no price for that."""
         size = usage.input_tokens or 0
-        for start, rates in self.tiers:
-            if size > start:
-                return _charge(rates, usage) + self.per_request
-        return self.per_request
+        rates = next(rates for start, rates in self.tiers if size > start)
+        read = 0 if rates.cache_read is None else usage.cache_read_tokens or 0
+        written = 0 if rates.cache_write is None else usage.cache_write_tokens or 0
+        return _charge(rates, usage) + self.per_request if read + written <= size else None
 
 
 class Pricer:

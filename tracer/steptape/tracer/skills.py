@@ -12,7 +12,7 @@ _SKILL_FILE = re.compile(r"(?<![\w.@:-])([\w@:-][\w.@:-]*)[/\\]+SKILL\.md\b", re
 _READING_TOOL = re.compile(r"read|view|open|load|cat|get|fetch")
 _SHELL_TOOL = re.compile(r"bash|shell|exec|command|terminal")
 _READING_COMMAND = re.compile(r"\b(?:cat|head|less|more|bat|nl|type|sed -n|Get-Content)\b[^|;&>\n]{0,300}$")
-_FRONT_MATTER = re.compile(r"^\ufeff?---[ \t]*\r?\n((?:(?!---).*\n){1,60})---[ \t]*\r?$", re.MULTILINE)
+_FRONT_MATTER = re.compile(r"^\ufeff?---[ \t]*\r?\n((?:(?!---).*\n){1,60})(?=---[ \t]*\r?$)", re.MULTILINE)
 _FRONT_NAME = re.compile(r"""^name:[ \t]*["']?([^"'\r\n#]+)""", re.MULTILINE)
 
 

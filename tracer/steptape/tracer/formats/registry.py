@@ -1,5 +1,6 @@
 """The wire formats, and what a request's method and path say about it."""
 
+import posixpath
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -65,7 +66,7 @@ def may_generate(method: str, path: str, document: Any) -> bool:
     """Whether a request that was not parsed could make a model generate. `document` is its JSON, if any."""
     if method in ("GET", "HEAD", "OPTIONS", "DELETE"):
         return False
-    path = re.sub("/+", "/", unquote(path)).rstrip("/").lower()
+    path = posixpath.normpath("/" + unquote(path).lstrip("/")).lower()
     if counts_tokens(path) or _NEVER_GENERATES.search(path):
         return False
     return bool(_GENERATES.search(path)) or (

@@ -36,7 +36,9 @@ class Framer:
         self.pending = bytearray()
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        if self.pending or 13 in chunk:
+        if self.pending or b"\r" in chunk:
+            if not self.pending and _is_one_crlf_line(chunk):
+                return [chunk]
             events = self._scan(chunk)
         else:
             *bodies, rest = chunk.split(b"\n\n")
@@ -66,6 +68,11 @@ class Framer:
             start = resume
         del pending[:start]
         return events
+
+
+def _is_one_crlf_line(chunk: bytes) -> bool:
+    """How nearly every chunk of a Gemini stream comes, so it is spared the search."""
+    return chunk.endswith(b"\r\n\r\n") and chunk.find(b"\r") + 1 == chunk.find(b"\n") == len(chunk) - 3
 
 
 def read_event(raw: bytes) -> tuple[bytes, bytes]:

@@ -11,11 +11,13 @@ def chat_usage(value: Any) -> Usage | None:
     details = mapping(usage.get("prompt_tokens_details") or usage.get("prompt_token_details"))
     prompt, output = count(usage.get("prompt_tokens")), count(usage.get("completion_tokens"))
     reasoning = count(mapping(usage.get("completion_tokens_details")).get("reasoning_tokens"))
-    if reasoning and usage.get("total_tokens") == total(prompt, output, reasoning):
-        output = total(output, reasoning)  # xAI and Vertex count reasoning beside the completion
-    elif "citation_tokens" in usage:  # so does Perplexity, which bills citations as output too
-        reasoning = count(usage.get("reasoning_tokens"))
-        output = total(output, reasoning, usage["citation_tokens"])
+    unitemised = (count(usage.get("total_tokens")) or 0) - (prompt or 0) - (output or 0)
+    if (
+        "citation_tokens" in usage
+    ):  # Perplexity counts reasoning and citations apart, and bills them as output
+        output = total(output, usage.get("reasoning_tokens"), usage["citation_tokens"])
+    elif prompt and output is not None and unitemised > 0 and reasoning in (None, unitemised):
+        output += unitemised  # xAI and Gemini leave reasoning out of the completion, but not out of the total
     cached = (
         details.get("cached_tokens")
         or usage.get("prompt_cache_hit_tokens")

@@ -56,14 +56,14 @@ def array(value: Any) -> list[Any]:
     """A list that must be a list if it is there at all."""
     if type(value) is list:
         return value
-    if not value:
+    if value is None or value == "":
         return []
     raise UnreadableError(f"expected an array, found {type(value).__name__}")
 
 
 def required(document: Any, key: str) -> Any:
-    if type(document) is not dict or document.get(key) is None:
-        raise UnreadableError(f"it has no `{key}`")
+    if type(document) is not dict or type(document.get(key)) not in (list, dict):
+        raise UnreadableError(f"it has no list of `{key}`")
     return document[key]
 
 

@@ -72,7 +72,7 @@ class ChatReader(Reader):
         self.ended, self.complete = True, not self._error
 
     def _read_body(self, document: Any, data: bytes) -> None:
-        self._expect("choices" in document.keys())  # noqa: SIM118 - only an object has keys
+        self._expect("choices" in mapping(document))
         if _has_object_arguments(document.get("choices")):
             document = with_repeated_keys(data, document)
         self._document = document

@@ -12,10 +12,9 @@ _COUNTS = frozenset({"minItems", "maxItems", "minLength", "maxLength", "minPrope
 
 def camel(fields: Document) -> Document:
     """An object with its own keys in camel case. The API takes snake case just as well."""
-    for key in fields.keys():  # noqa: SIM118 - only an object has keys
-        if "_" in key:
-            return {_camel_key(key) if len(key) < 64 else key: value for key, value in fields.items()}
-    return fields
+    if "_" not in "".join(fields.keys()):
+        return fields
+    return {_camel_key(key) if len(key) < 64 else key: value for key, value in fields.items()}
 
 
 @lru_cache(256)

@@ -62,7 +62,8 @@ class ResponsesReader(Reader):
             item.deltas.append(string(event.get("delta")))
             return "content"
         if "response" in event:
-            return self._read_response(event["response"], data, "response", final=kind in _FINAL)
+            exact = with_repeated_keys(data, event) if _holds_object(event["response"]) else event
+            return self._read_response(exact["response"], final=kind in _FINAL)
         if "item" in event:
             item = with_repeated_keys(data, event)["item"] if _has_object(event["item"]) else event["item"]
             return self._read_item(event, item, done=kind.endswith(".done"))
@@ -88,11 +89,12 @@ class ResponsesReader(Reader):
         else:
             earlier = self._add(event, item)
         earlier.done = done
-        if earlier.by_app:
-            call = read_call(item)
-            self._tellings += [call] if done else []
-            return "call"
-        return "other"
+        if not earlier.by_app:
+            return "other"
+        call = read_call(item)  # a misshapen call makes its own frame unreadable, begun or done
+        if done:
+            self._tellings.append(call)
+        return "call"
 
     def _tell_begun(self, begun: _Item, whole: Document) -> None:
         """Note the call that a client would have built before it was given the whole item."""
@@ -129,11 +131,7 @@ class ResponsesReader(Reader):
             self._tell_begun(item, whole)
             item.item, item.deltas = whole, []
 
-    def _read_response(self, response: Document, data: bytes, key: str | None, *, final: bool) -> FrameKind:
-        if any(map(_has_object, array(response.get("output")))):
-            response = (
-                with_repeated_keys(data, {key: response})[key] if key else with_repeated_keys(data, response)
-            )
+    def _read_response(self, response: Document, *, final: bool) -> FrameKind:
         calls = [read_call(item) for item in array(response.get("output")) if is_app_call(item)]
         self._tellings += calls
         self._response = response
@@ -145,21 +143,20 @@ class ResponsesReader(Reader):
 
     def _read_body(self, document: Any, data: bytes) -> None:
         self._expect("output" in document or document.get("object") == "response")
-        self._read_response(document, data, None, final=True)
+        self._read_response(
+            with_repeated_keys(data, document) if _holds_object(document) else document, final=True
+        )
 
     def _assemble(self) -> Reply:
         response, reader = self._response, ItemReader()
         output = self._output()
         message = Message("assistant", tuple([part for item in output for part in reader.read(item)[1]]))
-        streamed = [
-            read_call(item.so_far()) for item in self._items if item.by_app and (item.deltas or item.done)
-        ]
         reason = label(mapping(response.get("incomplete_details")).get("reason"))
         return Reply(
             id=label(response.get("id")),
             model=label(response.get("model")),
             message=message,
-            other_calls=unlisted([*self._tellings, *streamed, *self._unfinished()], message.calls),
+            other_calls=unlisted([*self._tellings, *self._unfinished()], message.calls),
             usage=responses_usage(response.get("usage")),
             finish_reason=reason or (label(response.get("status")) if self.ended else None),
             document=response | {"output": output} if response or output else None,
@@ -167,9 +164,7 @@ class ResponsesReader(Reader):
 
     def _unfinished(self) -> list[ToolCall]:
         """Calls that were begun and never given whole, as a client would have them."""
-        begun = [
-            read_call(item.item) for item in self._items if item.by_app and not (item.deltas or item.done)
-        ]
+        begun = [read_call(item.so_far()) for item in self._items if item.by_app and not item.done]
         names = {call.full_name for call in self._tellings}
         return [call for call in begun if call.arguments not in ("", "{}") or call.full_name not in names]
 
@@ -183,6 +178,10 @@ class ResponsesReader(Reader):
         ids = {call.id for call in listed}
         absent = {read_call(item): item for item in streamed if is_app_call(item)}
         return final + [absent[call] for call in unlisted(absent, listed) if call.id not in ids]
+
+
+def _holds_object(response: Document) -> bool:
+    return any(map(_has_object, array(response.get("output"))))
 
 
 def _has_object(item: Document) -> bool:

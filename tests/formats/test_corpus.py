@@ -1,0 +1,174 @@
+"""Every recorded exchange, against what the providers' SDKs and genai-prices read from it."""
+
+import json
+from datetime import datetime
+
+import pytest
+
+from steptape.tracer.formats.other import OtherReader, requested_model
+from steptape.tracer.formats.registry import for_request
+from steptape.tracer.jsontext import dumps_exact, loads, loads_exact
+from steptape.tracer.pricing import Pricer, provider_for
+from tests.support.corpus import PARSED_APIS, body_of, captures, cases, needs_corpus
+
+pytestmark = needs_corpus
+
+
+class Recorded:
+    def __init__(self, case, position):
+        exchange = case["exchanges"][position]
+        request, status = exchange["request"], exchange["response"]["status"]
+        self.name, self.case, self.exchange = f"{case['name']}[{position}]", case, exchange
+        self.expected = exchange.get("expected", {})
+        self.path = request["path"].partition("?")[0]
+        self.format = for_request(request["method"], self.path)
+        self.sent, self.body = body_of(request), body_of(exchange["response"])
+        self.reader = (
+            self.format.reader(status) if self.format else OtherReader(status, request["method"], self.path)
+        )
+        self.frames = self.reader.feed(self.body) + self.reader.close()
+        self.reply = self.reader.reply()
+        self.request = self.format.parse_request(self.path, loads(self.sent)) if self.format else None
+
+    @property
+    def requested_model(self):
+        return self.request.model if self.request else requested_model(self.path, loads(self.sent or b"{}"))
+
+
+@pytest.fixture(scope="module")
+def recorded():
+    return [Recorded(case, at) for case in cases() + captures() for at in range(len(case["exchanges"]))]
+
+
+@pytest.fixture(scope="module")
+def parsed(recorded):
+    return [each for each in recorded if each.format]
+
+
+def mismatches(recorded, key, read, normal=lambda expected: expected):
+    judged = [each for each in recorded if key in each.expected]
+    assert judged
+    pairs = {each.name: (read(each), normal(each.expected[key])) for each in judged}
+    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def test_each_path_picks_its_format(recorded):
+    for each in recorded:
+        if api := each.exchange.get("api"):
+            assert (each.format and each.format.name) == (api if api in PARSED_APIS else None), each.name
+        else:
+            assert each.format, each.name
+
+
+def test_replies_are_read_to_their_end(parsed):
+    for each in parsed:
+        assert b"".join(frame.raw for frame in each.frames) == each.body, each.name
+        assert not each.reply.unreadable, each.name
+        assert each.reader.complete or each.reply.error, each.name
+        assert not each.reply.other_calls, each.name
+        assert any(frame.kind == "call" for frame in each.frames) == bool(each.reply.message.calls), each.name
+
+
+def test_errors(recorded):
+    judged = [each for each in recorded if each.expected.keys() - {"unjudged"}]
+    assert [each.name for each in judged if bool(each.reply.error) != ("error" in each.expected)] == []
+
+
+def test_models(recorded):
+    def read(each):
+        return each.reply.model or ("" if each.format else each.requested_model)
+
+    assert mismatches(recorded, "model", read, lambda model: (model or "").removeprefix("models/")) == {}
+
+
+def test_text(parsed):
+    # The SDK drops text that comes as a block, here the "1" of 12 times 12.
+    dropped = {"ruby-mistral-hybrid-reasoning-streams-thinking-separately-from-content[0]": ("144", "44")}
+    assert mismatches(parsed, "text", lambda each: each.reply.message.text) == dropped
+
+
+def test_calls(parsed):
+    def read(each):
+        return [(call.id, call.name, json.loads(call.arguments)) for call in each.reply.message.calls]
+
+    def normal(calls):
+        return [(call["id"], call["name"], call["arguments"] or {}) for call in calls]
+
+    assert mismatches(parsed, "tool_calls", read, normal) == {}
+
+
+def test_provider_calls(parsed):
+    def read(each):
+        parts = each.reply.message.parts
+        return [part.name for part in parts if hasattr(part, "arguments") and part.by_provider]
+
+    assert mismatches(parsed, "server_tool_calls", read) == {}
+
+
+def test_usage(recorded):
+    def read(each):
+        usage = each.reply.usage
+        keys = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+        return usage and {key: getattr(usage, key) or 0 for key in keys}
+
+    assert mismatches(recorded, "usage", read) == {}
+
+
+def test_cost(recorded):
+    pricer = Pricer({})
+
+    def provider(each):
+        host = each.exchange["host"].replace("<AWS_REGION>", "us-east-1")
+        return provider_for(None, f"https://{host}{each.path}", "recorded")
+
+    def read(each):
+        return each.reply.usage and pricer.cost(
+            each.reply.usage,
+            model=each.reply.model,
+            requested_model=each.requested_model,
+            provider=provider(each),
+            at=datetime.fromisoformat(each.case["oracle"]["priced_at"]).timestamp(),
+            api=each.format and each.format.name,
+            document=each.reply.document,
+        )
+
+    # The recordings have no price where the host has no list. Steptape then goes by the model's name.
+    judged = [each for each in recorded if each.expected.get("cost_usd") is not None or provider(each)]
+    assert mismatches(judged, "cost_usd", read, lambda cost: cost and pytest.approx(cost, abs=1e-9)) == {}
+
+
+def test_results(parsed):
+    for case in cases():
+        requests = [each.request for each in parsed if each.case is case]
+        results = [r for request in requests for message in request.messages for r in message.results]
+        for expected in case.get("expected", {}).get("tool_results", []) if requests else []:
+            if "result" in expected and case["exchanges"][expected["call_exchange"]]["api"] in PARSED_APIS:
+                read = json.loads if expected.get("result_is_json") else str
+                found = [r for r in results if read is str or r.text.startswith("{")]
+                found = [r for r in found if read(r.text) == read(expected["result"])]
+                assert found, (case["name"], expected)
+                assert expected.get("is_error", found[0].is_error) == found[0].is_error, case["name"]
+
+
+def test_every_recorded_call_can_be_answered(parsed):
+    for each in parsed:
+        if calls := each.reply.message.calls:
+            errors = [f"denied {at}" for at in range(len(calls))]
+            edited = each.format.answer_calls(loads_exact(each.sent), each.reply, errors)
+            messages = each.format.parse_request(each.path, loads(dumps_exact(edited))).messages
+            results = [result for message in messages for result in message.results][-len(calls) :]
+            for call, result in zip(calls, results, strict=True):
+                assert call.id in (None, result.call_id), each.name
+            assert all(error.encode() in dumps_exact(edited) for error in errors), each.name
+
+
+def test_every_recorded_result_can_be_replaced_alone(parsed):
+    for each in parsed:
+        before = [result for message in each.request.messages for result in message.results]
+        if before and b"tool_search_output" not in each.sent:
+            edited = each.format.replace_results(loads_exact(each.sent), {len(before) - 1: '{"cut":1}'})
+            messages = each.format.parse_request(each.path, edited).messages
+            *others, last = [result for message in messages for result in message.results]
+            assert others == before[:-1], each.name
+            assert last.text.startswith('{"cut":1}'), each.name
+            assert (last.call_id, last.media) == (before[-1].call_id, before[-1].media), each.name

@@ -1,0 +1,164 @@
+"""Build a large store quickly: record a few sessions, then multiply them in SQL.
+
+    python -m benchmarks.big_store FOLDER [--steps 1000000]
+
+Sessions have 10 steps and span 30 days. Nine steps in ten call a tool. Each text is drawn afresh from a
+vocabulary, since repeated text would compress, and be searched, far better than real text is.
+"""
+
+import argparse
+import json
+import random
+import time
+from pathlib import Path
+
+import duckdb
+
+from steptape.tracer.conversation import Usage
+from steptape.tracer.records import (
+    CallRecord,
+    ContextSplit,
+    Exchange,
+    Response,
+    ResultRecord,
+    SessionRecord,
+    StepRecord,
+)
+from steptape.tracer.store.folder import DATABASE_FILE
+from steptape.tracer.store.opening import open_store
+
+STEPS_PER_SESSION = 10
+SEED_SESSIONS = 20
+SPAN_S = 30 * 86400
+RESULT_LENGTH = 400
+MODELS = ("gpt-4.1-mini", "gpt-5", "claude-sonnet-4-6", "gemini-2.5-flash")
+TOOLS = (
+    "search",
+    "read_file",
+    "run_sql",
+    "get_weather",
+    "send_email",
+    "fetch_page",
+    "list_files",
+    "book_room",
+)
+
+
+def build(folder: Path, steps: int = 1_000_000) -> None:
+    """Fill an empty data folder with about this many steps."""
+    store = open_store(folder)
+    for number in range(SEED_SESSIONS):
+        store.append(*_seed_session(number))
+    store.close()
+    copies = max(steps // (SEED_SESSIONS * STEPS_PER_SESSION), 1)
+    with duckdb.connect(folder / DATABASE_FILE) as database:
+        _multiply(database, copies)
+
+
+def _seed_session(number: int) -> list[SessionRecord | StepRecord]:
+    session, start = f"seed-{number:011}", time.time() - SPAN_S - 600 + number
+    labels = SessionRecord(id=session, created_at=start, tags=(f"team-{number % 3}",))
+    return [labels, *(_seed_step(session, number, index, start) for index in range(STEPS_PER_SESSION))]
+
+
+def _seed_step(session: str, number: int, index: int, start: float) -> StepRecord:
+    model, tokens = MODELS[number % len(MODELS)], 900 + 350 * index
+    previous = f"{session}-{index - 1}" if index else None
+    call = CallRecord(call_id=f"call_{index}", name=TOOLS[(number + index) % len(TOOLS)], arguments="{}")
+    failed = (number + index) % 23 == 0
+    result = ResultRecord(step_id=previous or "", position=0, text="", is_error=failed, latency_ms=80)
+    body = json.dumps({"model": model, "messages": [{"role": "user", "content": "Hello"}]}).encode()
+    return StepRecord(
+        id=f"{session}-{index}",
+        session_id=session,
+        kind="model",
+        status="ok",
+        started_at=start + 2 * index,
+        step_index=index,
+        turn_index=0,
+        agent_id=f"{session}-0",
+        agent=("planner", "support", "analyst")[number % 3],
+        previous_step_id=previous,
+        api="chat",
+        upstream="openai",
+        model=model,
+        http_status=200,
+        latency_ms=900,
+        usage=Usage(input_tokens=tokens, output_tokens=60, cache_read_tokens=tokens // 2),
+        cost_usd=tokens * 2e-6,
+        charged=True,
+        context=ContextSplit(300, 500, 100 + 50 * index, 300 * index),
+        calls=(call,) if index < STEPS_PER_SESSION - 1 else (),
+        results=(result,) if previous else (),
+        exchange=Exchange(
+            method="POST",
+            path="/v1/chat/completions",
+            headers=(),
+            body=body,
+            response=Response(200, (), b"{}"),
+        ),
+        link=bytes(64),
+        link_keys=(2 * index, 2 * index + 1),
+    )
+
+
+def _phrases() -> list[str]:
+    """Phrases of about 40 characters, in made-up words of which a few are common."""
+    chance = random.Random(0)
+    words = ["".join(chance.choices("etaoinshrdlucmfwyp", k=chance.randint(2, 9))) for _ in range(5000)]
+    words[200:204] = ["Revenue", "天气", "Zürich", "invoice"]
+    weights = [1 / rank for rank in range(1, len(words) + 1)]
+    return [" ".join(chance.choices(words, weights, k=12))[:39] for _ in range(4000)]
+
+
+def _multiply(database: duckdb.DuckDBPyConnection, copies: int) -> None:
+    database.execute("SET VARIABLE phrases = ?", [_phrases()])
+    database.execute("CREATE TEMP MACRO fresh(id, copy) AS left(md5(id || ':' || copy), 16)")
+
+    def text(seed: str, length: int) -> str:
+        picks = (
+            f"getvariable('phrases')[1 + (hash({seed}, copy, {n}) % 4000)::INT]" for n in range(length // 40)
+        )
+        return f"concat_ws(' ', {', '.join(picks)})"
+
+    later = f"copy * {SPAN_S / copies}"
+    record = "unhex(replace(hex(record), hex(session_id), hex(fresh(session_id, copy)))) AS record"
+    step_id = "fresh(step_id, copy) AS step_id"
+    query = text("session_id", 80)
+    changes = {
+        "labels": f"created_at + {later} AS created_at, {record}",
+        "steps": f"""fresh(id, copy) AS id, fresh(agent_id, copy) AS agent_id, {record},
+            fresh(previous_step_id, copy) AS previous_step_id, started_at + {later} AS started_at,
+            {query} AS query, CASE WHEN step_index = 0 THEN {query} END AS new_input,
+            {text("id", 120)} AS text, 300 + hash(id, copy) % 2500 AS latency_ms,
+            cost_usd * (50 + hash(session_id, copy) % 100) / 100 AS cost_usd,
+            'user-' || hash(session_id, copy) % 200 AS user_id""",
+        "calls": f"""{step_id}, '{{"query": "' || {text("step_id, 0", 40)} || '"}}' AS arguments""",
+        "results": f"""{step_id}, fresh(shown_by, copy) AS shown_by,
+            {text("shown_by, 1", RESULT_LENGTH)} AS text,
+            20 + hash(step_id, copy) % 900 AS latency_ms""",
+        "exchanges": step_id,
+        "links": "(hash(key, session_id, copy) >> 1)::BIGINT AS key",
+    }
+    for table, changed in changes.items():
+        database.execute(f"CREATE OR REPLACE TEMP TABLE seed AS FROM internal.{table}")
+        database.execute(f"TRUNCATE internal.{table}")
+        for first in range(0, copies, 1000):
+            database.execute(f"""
+                INSERT INTO internal.{table}
+                SELECT * EXCLUDE (copy) REPLACE (
+                    fresh(session_id, copy) AS session_id,
+                    seq - ({SPAN_S} - {later})::BIGINT * 1000000000 AS seq, {changed}
+                )
+                FROM (SELECT seed.*, copy FROM range({first}, {min(first + 1000, copies)}) copies(copy), seed
+                      ORDER BY copy, seq) copied
+            """)
+    database.execute("CHECKPOINT")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--steps", type=int, default=1_000_000)
+    arguments = parser.parse_args()
+    build(arguments.folder, arguments.steps)

@@ -1,0 +1,17 @@
+// Draws the trees that markup.py builds. A string only ever becomes a text node, so recorded text stays text.
+
+/** Tags that start with a capital letter. main.js fills this in. */
+export const widgets = {};
+
+export const h = React.createElement;
+
+export function draw(node) {
+  if (Array.isArray(node)) return node.every((item) => item?.props?.key) ? node.map(draw) : h(React.Fragment, null, ...node.map(draw));
+  if (node === null || typeof node !== "object") return node;
+  return h(widgets[node.tag] ?? node.tag, node.props, ...(node.children ?? []).map(draw));
+}
+
+/** The Dash component. React patches the page in place, which keeps scroll positions and open folds. */
+export function Markup({ tree }) {
+  return React.useMemo(() => (tree ? draw(JSON.parse(tree)) : null), [tree]);
+}

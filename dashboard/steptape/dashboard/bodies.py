@@ -1,0 +1,51 @@
+"""A step's raw exchange, read on demand."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from steptape.dashboard.visit import Visit
+from steptape.tracer import matching
+from steptape.tracer.conversation import Request
+from steptape.tracer.errors import NotFoundError
+from steptape.tracer.formats.base import WireFormat
+from steptape.tracer.grouping.turns import after_last_reply
+from steptape.tracer.records import Exchange
+
+SAFE_IMAGE_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
+"""An SVG is not among them: it can hold scripts."""
+
+
+@dataclass(frozen=True)
+class Bodies:
+    session_id: str
+    step_id: str
+    exchange: Exchange
+
+    @classmethod
+    def of(cls, visit: Visit) -> "Bodies":
+        """Of the step that the parameters name."""
+        exchange = visit.store.exchange(visit.text("step"))
+        if exchange is None:
+            raise NotFoundError("Only figures were recorded for this step, and not its request or reply.")
+        return cls(visit.text("session"), visit.text("step"), exchange)
+
+    @property
+    def wire(self) -> WireFormat | None:
+        return matching.wire_for(self.exchange.method, self.exchange.path)
+
+    @cached_property
+    def request(self) -> Request:
+        """As the model got it, after any trimming or overrides."""
+        exchange = self.exchange
+        request = matching.read_request(self.wire, exchange.path, exchange.sent_body or exchange.body)
+        if request is None:
+            raise NotFoundError(
+                "This is not a model call that Steptape can read. The Raw tab shows its bytes."
+            )
+        return request
+
+    @property
+    def first_new(self) -> int:
+        """The index of the first message after the model's last one."""
+        messages = self.request.messages
+        return len(messages) - len(after_last_reply(messages))

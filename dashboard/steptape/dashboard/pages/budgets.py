@@ -1,0 +1,175 @@
+"""Use against each limit, and past alerts."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from steptape.dashboard import units
+from steptape.dashboard.components import (
+    PAGE_SIZE,
+    STATUS_TONES,
+    Column,
+    Tone,
+    badge,
+    bar,
+    card,
+    choice,
+    command,
+    empty,
+    moment,
+    note,
+    page_frame,
+    pager,
+    session_link,
+    table,
+)
+from steptape.dashboard.markup import Child, Node, address, el
+from steptape.dashboard.visit import Page, Visit
+from steptape.tracer.errors import InputError, SteptapeError
+from steptape.tracer.store.reports import history
+from steptape.tracer.store.reports.history import AlertRow, Delivery
+from steptape.tracer.store.reports.sessions import SessionQuery, find_sessions
+
+LATEST_SESSIONS = 12
+SHOWN_USES = 6
+EXAMPLE = '[[budgets]]\nper = "session"\nmax_steps = 25\nmax_cost_usd = 2.0'
+ALERT_TONES: Mapping[str, Tone] = {"budget_exceeded": "bad", "tool_denied": "bad", "approval": "info"}
+
+
+@dataclass(frozen=True)
+class Measure:
+    label: str
+    setting: str
+    show: Callable[[float | None], str]
+
+    def cap(self, limit: float | None) -> str:
+        return "No limit" if limit is None else f"Now {self.show(limit)}"
+
+    def read(self, text: str) -> float:
+        """As people type it: 500,000 or $2.50. A comma that could be a decimal one is not guessed at."""
+        digits = re.sub(r"[\s_$]", "", text)
+        grouped = re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?", digits)
+        try:
+            number = float(digits.replace(",", "") if grouped else digits)
+        except ValueError:
+            number = math.nan
+        if not 0 <= number < math.inf:
+            raise InputError(f"{self.label} must be a number such as 50 or 2.5, not {text!r}.")
+        return int(number) if number.is_integer() else number
+
+
+MEASURES = {
+    "steps": Measure("Steps", "max_steps", units.count),
+    "tokens": Measure("Tokens", "max_total_tokens", units.count),
+    "cost_usd": Measure("Cost", "max_cost_usd", units.money),
+}
+
+
+@dataclass(frozen=True)
+class _Use:
+    subject: Child
+    measure: Measure
+    spent: float
+    limit: float
+
+    @property
+    def share(self) -> float:
+        return self.spent / self.limit if self.limit else 1
+
+
+def session_limits(visit: Visit, session_id: str) -> dict[str, float]:
+    """The tightest limit of each measure on a whole session. None, if the live state does not answer."""
+    try:
+        limits = [use["limit"] for use in visit.api.budgets(session_id) if use["per"] == "session"]
+    except SteptapeError:
+        return {}
+    caps = {name: [limit[name] for limit in limits if limit.get(name) is not None] for name in MEASURES}
+    return {name: min(values) for name, values in caps.items() if values}
+
+
+def page(visit: Visit) -> Page:
+    try:
+        budgets = _budgets(visit)
+    except SteptapeError as error:
+        budgets = note("bad", str(error))
+    subtitle = "How much of each limit is used, and what Steptape has reported."
+    return Page("Budgets and alerts", page_frame("Budgets and alerts", subtitle, budgets, _alerts(visit)), 5)
+
+
+def _budgets(visit: Visit) -> Node:
+    sessions, _ = find_sessions(visit.store, SessionQuery(limit=LATEST_SESSIONS))
+    found: list[tuple[Child, dict[str, Any]]] = [(_subject(use), use) for use in visit.api.budgets()]
+    for session in sessions:
+        own = [use for use in visit.api.budgets(session.id) if use["per"] in ("session", "turn")]
+        found += [(session_link(session.id, session.title), use) for use in own]
+    grouped: dict[tuple[str, str, str | None, str], list[_Use]] = {}
+    for subject, use in found:
+        grouped.setdefault((use["name"], use["per"], use["window"], use["action"]), []).extend(
+            _Use(subject, measure, use["spent"][name], use["limit"][name])
+            for name, measure in MEASURES.items()
+            if use["limit"].get(name) is not None
+        )
+    if not grouped:
+        advice = (
+            "Start Steptape with --max-steps, --max-total-tokens or --max-cost, or put this in steptape.toml."
+        )
+        return el("div.card", empty("gauge", "No budget is in use", advice, command(EXAMPLE)))
+    return el("div.columns", [_budget(*key, uses) for key, uses in grouped.items()])
+
+
+def _subject(use: dict[str, Any]) -> Child:
+    if use["per"] == "user" and use["subject"]:
+        return el("Link", use["subject"], to=address(user=use["subject"]))
+    return f"Key {use['subject'][:12]}" if use["subject"] else "All traffic"
+
+
+def _budget(name: str, per: str, window: str | None, action: str, uses: list[_Use]) -> Node:
+    scope = " · ".join(
+        filter(None, ("all traffic" if per == "all" else f"per {per}", window and f"each {window}"))
+    )
+    rows = [_use(use) for use in sorted(uses, key=lambda use: -use.share)]
+    more = el(
+        "details.fold", el("summary", f"{len(rows) - SHOWN_USES} more"), el("div.stack", rows[SHOWN_USES:])
+    )
+    body = el("div.body.stack", rows[:SHOWN_USES], more if len(rows) > SHOWN_USES else None)
+    return card(
+        name, body, aside=[scope, badge("blocks", "accent") if action == "block" else badge("alerts")]
+    )
+
+
+def _use(use: _Use) -> Node:
+    show = use.measure.show
+    unit = "" if show is units.money else f" {use.measure.label.lower()}"
+    tone: Tone | None = "bad" if use.share >= 1 else "warn" if use.share >= 0.8 else None
+    figures = el("span.muted", el("b", show(use.spent)), f" of {show(use.limit)}{unit}")
+    return el("div.use", el("span.cut", use.subject), figures, bar(use.share, tone))
+
+
+def _alerts(visit: Visit) -> Node:
+    store = visit.store
+    rows = history.alerts(store, visit.text("kind"), (visit.page_number - 1) * PAGE_SIZE, PAGE_SIZE)
+    kinds = choice("kind", "Kind", history.alert_kinds(store))
+    if not rows:
+        advice = "Budgets, loops, denied calls and approvals report here, and to any target under [alerts]."
+        return card("Alerts", empty("bell", "No alerts", advice), aside=kinds)
+    deliveries = history.deliveries(store, [row.id for row in rows])
+    columns: list[Column[AlertRow]] = [
+        Column("Time", lambda row: el("span.muted", moment(row.created_at))),
+        Column("Kind", lambda row: badge(row.kind.replace("_", " "), ALERT_TONES.get(row.kind, "warn"))),
+        Column("Message", lambda row: units.shorten(row.message, 600), "long"),
+        Column("Session", lambda row: row.session_id and session_link(row.session_id), "short"),
+        Column("Delivery", lambda row: [*map(_delivery, deliveries[row.id])] or el("span.faint", "log only")),
+    ]
+    listed = table(columns, rows, key=lambda row: row.id)
+    return card("Alerts", listed, pager(visit.page_number, rows[0].total), aside=kinds)
+
+
+def _delivery(delivery: Delivery) -> Node:
+    state = badge(delivery.state, STATUS_TONES[delivery.state])
+    failure = f"{units.plural(delivery.attempts, 'attempt')}: {delivery.error}" if delivery.error else None
+    target = el("div.row", state, el("span.cut.muted", units.shorten(delivery.target, 40)))
+    return el(
+        "div", target, el("small.faint", units.shorten(failure, 48), title=failure) if failure else None
+    )

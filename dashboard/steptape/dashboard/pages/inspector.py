@@ -1,0 +1,248 @@
+"""The parts of a session page that are loaded on demand."""
+
+from collections.abc import Iterator, Sequence
+
+from steptape.dashboard import recorded, units
+from steptape.dashboard.bodies import SAFE_IMAGE_TYPES, Bodies
+from steptape.dashboard.components import badge, fold, icon, note
+from steptape.dashboard.markup import Child, Node, address, el
+from steptape.dashboard.visit import Visit
+from steptape.tracer.behaviour import read_reply
+from steptape.tracer.conversation import (
+    Media,
+    Message,
+    Opaque,
+    Part,
+    Reasoning,
+    Text,
+    Tool,
+    ToolCall,
+    ToolResult,
+)
+from steptape.tracer.errors import NotFoundError
+from steptape.tracer.findings import results_by_call
+from steptape.tracer.jsontext import dumps
+from steptape.tracer.records import Headers, Response, StepRecord
+
+RECENT_MESSAGES = 12
+MOST_PIECES = 400
+
+
+def find_step(visit: Visit, steps: Sequence[StepRecord]) -> StepRecord:
+    for step in steps:
+        if step.id == visit.text("step"):
+            return step
+    raise NotFoundError("This session has no such step. Choose one in the transcript.")
+
+
+def whole_text(visit: Visit) -> Child:
+    """A text of which the transcript shows only the start."""
+    steps = visit.store.steps(visit.text("session"))
+    step, position = find_step(visit, steps), visit.integer("position")
+    field = visit.one_of("field", ("new_input", "text", "reasoning", "arguments", "result"), "text")
+    if field == "arguments":
+        return recorded.data(step.calls[position].arguments)
+    if field == "result":
+        return recorded.data(results_by_call(steps)[step.id, position].text)
+    return recorded.prose(getattr(step, field) or "")
+
+
+def new_media(visit: Visit) -> Child:
+    bodies = Bodies.of(visit)
+    added = range(bodies.first_new, len(bodies.request.messages))
+    return el("div.row.wrap", [_media(bodies, index) for index in added])
+
+
+def _media(bodies: Bodies, index: int) -> list[Node]:
+    def show(number: int, media: Media) -> Node:
+        if media.data and (media.mime_type or "").lower() in SAFE_IMAGE_TYPES:
+            source = address("_files", "image", step=bodies.step_id, message=index, number=number)
+            return el("Picture.picture", to=source, alt="An image in the conversation", loading="lazy")
+        where = units.shorten(media.reference or units.size(len(media.data or "") * 3 / 4))
+        return el("code.well", f"{media.mime_type or 'file'}: {where}", title="Not loaded")
+
+    return [show(number, media) for number, media in enumerate(bodies.request.messages[index].media)]
+
+
+def pace(visit: Visit) -> Child:
+    """The reply's text and reasoning in the pieces in which they arrived, for the player."""
+    bodies = Bodies.of(visit)
+    response, wire = bodies.exchange.response, bodies.wire
+    if response is None or wire is None:
+        return []
+    reader, pieces, text, reasoning = wire.reader(response.status), [], "", ""
+    for chunk, at_ms in _chunks(response):
+        reader.feed(chunk)
+        message = reader.reply().message
+        thought = "".join(part.text for part in message.parts if isinstance(part, Reasoning))
+        pieces.append(
+            el("Piece", at_ms=at_ms, text=message.text[len(text) :], reasoning=thought[len(reasoning) :])
+        )
+        text, reasoning = message.text, thought
+    return pieces
+
+
+def _chunks(response: Response) -> Iterator[tuple[bytes, float]]:
+    """Reading the reply so far takes longer the longer it is, so a great many chunks are joined."""
+    stride, start = len(response.pace) // MOST_PIECES + 1, 0
+    for end, at_ms in response.pace[::-stride][::-1]:
+        yield response.body[start:end], at_ms
+        start = end
+
+
+def seen(visit: Visit) -> Child:
+    """What the model saw: the whole request, as a conversation."""
+    bodies = Bodies.of(visit)
+    request = bodies.request
+    first = max(len(request.messages) - RECENT_MESSAGES, 0)
+    held = request.continues or request.conversation
+    title = "Earlier messages, held by the provider" if held else units.plural(first, "earlier message")
+    source = address("_parts", "earlier", session=bodies.session_id, step=bodies.step_id)
+    return el(
+        "div.stack",
+        el(
+            "div.row",
+            el("b.cut", request.model),
+            el("span.muted", units.plural(len(request.messages), "message")),
+        ),
+        note("info", "Steptape changed this request before it went on. The Raw tab has both.")
+        if bodies.exchange.sent_body
+        else None,
+        _setup(bodies),
+        el("Fold.fold", el("summary", title), src=source) if first or held else None,
+        [_message(bodies, index, index >= bodies.first_new) for index in range(first, len(request.messages))],
+    )
+
+
+def _setup(bodies: Bodies) -> list[Child]:
+    request = bodies.request
+    system = recorded.prose(request.system, address("_parts", "message", step=bodies.step_id))
+    return [
+        el("div.message", el("h3", "system"), system) if request.system else None,
+        fold(
+            units.plural(len(request.tools), "tool") + " on offer",
+            el("div.stack", [*map(_tool, request.tools)]),
+        )
+        if request.tools
+        else None,
+        fold("Parameters", el("div.well", recorded.data(dumps(request.parameters))))
+        if request.parameters
+        else None,
+    ]
+
+
+def _tool(tool: Tool) -> Node:
+    summary = [el("code", tool.full_name), el("span.cut.faint", units.shorten(tool.description, 120))]
+    schema = recorded.raw(dumps(tool.schema)) if tool.schema else None
+    return el("div.message", fold(summary, el("div.stack", recorded.prose(tool.description), schema)))
+
+
+def earlier(visit: Visit) -> Child:
+    """The messages that `seen` leaves out, with those that the provider held, from the steps before."""
+    bodies = Bodies.of(visit)
+    own = [_message(bodies, index) for index in range(len(bodies.request.messages) - RECENT_MESSAGES)]
+    held = list(_held_messages(visit, bodies))[::-1]
+    return el("div.stack", held, own) if held or own else el("p.faint", "Steptape did not record them.")
+
+
+def _held_messages(visit: Visit, bodies: Bodies) -> Iterator[Node]:
+    """Newest first."""
+    if not (bodies.request.continues or bodies.request.conversation):
+        return
+    steps = {step.id: step for step in visit.store.steps(bodies.session_id, exchanges=True)}
+    while bodies.request.continues or bodies.request.conversation:
+        before = steps.get(steps.pop(bodies.step_id).previous_step_id or "")
+        if before is None or before.exchange is None:
+            return
+        bodies = Bodies(before.session_id, before.id, before.exchange)
+        if bodies.wire and before.exchange.response:
+            reply = read_reply(bodies.wire, before.exchange.response).message
+            yield el("div.message", el("h3", "assistant"), [_part(part, None) for part in reply.parts])
+        yield from (_message(bodies, index) for index in reversed(range(len(bodies.request.messages))))
+
+
+def _message(bodies: Bodies, index: int, new: bool = False) -> Node:
+    message: Message = bodies.request.messages[index]
+    role = "tool results" if message.results and not message.text else message.role
+    parts = [
+        _part(part, address("_parts", "message", step=bodies.step_id, message=index, number=number))
+        for number, part in enumerate(message.parts)
+    ]
+    heading = el(
+        "div.row", el("h3", role), message.name, el("span.push", badge("new", "accent")) if new else None
+    )
+    return el(f"div.message{'.new' * new}", heading, parts, _media(bodies, index))
+
+
+def _part(part: Part, rest: str | None) -> Child:
+    match part:
+        case Text():
+            return recorded.prose(part.text, rest)
+        case Reasoning():
+            return (
+                fold("Reasoning", el("div.thought", recorded.prose(part.text, rest))) if part.text else None
+            )
+        case ToolCall():
+            return _boxed(part.full_name, recorded.data(part.arguments, rest))
+        case ToolResult():
+            return _boxed(
+                part.name or part.call_id or "result", recorded.data(part.text, rest), part.is_error
+            )
+        case Opaque():
+            return fold(part.kind, recorded.data(part.json, rest))
+    return None
+
+
+def _boxed(title: str, content: Child, failed: bool = False) -> Node:
+    header = el("header", icon("tool"), el("code.cut", title))
+    return el(f"div.call{'.bad' * failed}", header, el("div.padded", content))
+
+
+def whole_part(visit: Visit) -> Child:
+    """A part of a message of which `seen` shows only the start. With no message, the system prompt."""
+    request = Bodies.of(visit).request
+    if not visit.text("message"):
+        return recorded.prose(request.system)
+    match part := request.messages[visit.integer("message")].parts[visit.integer("number")]:
+        case Text() | Reasoning():
+            return recorded.prose(part.text)
+        case ToolCall():
+            return recorded.data(part.arguments)
+        case ToolResult():
+            return recorded.data(part.text)
+        case Opaque():
+            return recorded.data(part.json)
+    return None
+
+
+def raw(visit: Visit) -> Child:
+    bodies = Bodies.of(visit)
+    exchange = bodies.exchange
+
+    def section(name: str, title: str, line: str, headers: Headers, body: bytes) -> Node:
+        source = address("_files", "body", step=bodies.step_id, side=name)
+        download = el(
+            "Anchor.button.small.push", icon("download"), units.size(len(body)), to=source, title="Download"
+        )
+        pairs = el("dl.pairs.well", [[el("dt", key), el("dd", value)] for key, value in headers])
+        return el(
+            "section.stack",
+            el("div.row", el("h2", title), el("code.cut.muted", line), download),
+            fold(units.plural(len(headers), "header"), pairs) if headers else None,
+            recorded.raw(body.decode(errors="replace")) if body else None,
+        )
+
+    def reply(name: str, title: str, response: Response | None) -> Node | None:
+        if response is None:
+            return None
+        line = f"HTTP {response.status}{', cut short' * response.cut}"
+        return section(name, title, line, response.headers, response.body)
+
+    return el(
+        "div.stack",
+        section("request", "Request", f"{exchange.method} {exchange.path}", exchange.headers, exchange.body),
+        section("sent", "Request as sent on", "", (), exchange.sent_body) if exchange.sent_body else None,
+        reply("reply", "Reply", exchange.response),
+        reply("delivered", "Reply as the app got it", exchange.delivered),
+        note("warn", "The app received nothing of this step.") if exchange.withheld else None,
+    )

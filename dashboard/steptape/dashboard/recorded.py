@@ -1,0 +1,82 @@
+"""Recorded text on a page: its start at once, and the rest on demand."""
+
+import json
+
+import msgspec
+
+from steptape.dashboard.markup import Child, Node, el
+from steptape.dashboard.units import size
+from steptape.tracer.errors import UnreadableError
+from steptape.tracer.jsontext import loads
+
+SHORT_LENGTH, SHORT_LINES = 600, 9
+# Browsers take seconds to lay out more than this.
+LONGEST = 300_000
+MOST_FIELDS = 40
+
+
+def prose(text: str, rest: str | None = None) -> Child:
+    """`rest` is the address of the whole text. Without it, the whole is shown."""
+    if rest and _is_long(text, scale=2):
+        return _start(el("div.prose", text[:SHORT_LENGTH]), text, rest)
+    return _bounded(el("div.prose", text[:LONGEST]), text)
+
+
+def data(text: str, rest: str | None = None) -> Child:
+    """Arguments or a result. A JSON object is laid out as names and values."""
+    if rest and _is_long(text):
+        return _start(el("pre", _indented(text)[:SHORT_LENGTH]), text, rest)
+    if not text:
+        return el("span.faint", "empty")
+    return _fields(text) or _bounded(el("pre", _indented(text)[:LONGEST]), text)
+
+
+def raw(text: str) -> Child:
+    return _bounded(el("pre.well.raw", _indented(text)[:LONGEST]), text)
+
+
+def _is_long(text: str, scale: int = 1) -> bool:
+    return len(text) > SHORT_LENGTH * scale or text.count("\n") > SHORT_LINES * scale
+
+
+def _start(preview: Node, text: str, rest: str) -> Node:
+    return el("More", preview, src=rest, label=f"Show all {size(len(text.encode()))}")
+
+
+def _bounded(shown: Node, text: str) -> Child:
+    if len(text) <= LONGEST:
+        return shown
+    return [shown, el("p.faint", f"{len(text) - LONGEST:,} more characters are in the raw download.")]
+
+
+def _indented(text: str) -> str:
+    """Only spacing changes, so numbers and repeated keys stay as they were written."""
+    if len(text) > LONGEST or not text.startswith(("{", "[")):
+        return text
+    try:
+        return msgspec.json.format(text, indent=2)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _fields(text: str) -> Node | None:
+    if len(text) > LONGEST or not text.startswith("{"):
+        return None
+    try:
+        pairs = _pairs(text)
+    except (ValueError, RecursionError, UnreadableError):
+        return None
+    if not pairs:
+        return el("span.faint", "none")
+    if len(pairs) > MOST_FIELDS:
+        return None
+    return el("dl.pairs", [[el("dt", name), el("dd", value)] for name, value in pairs])
+
+
+def _pairs(text: str) -> list[tuple[str, str]]:
+    values = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+    written = {name: bytes(value).decode() for name, value in values.items()}
+    # An approver must see a repeated key, which the decoder would drop.
+    if len(json.loads(text, object_pairs_hook=list)) != len(written):
+        raise ValueError("a key is repeated")
+    return [(name, (value[0] == '"' and loads(value)) or value) for name, value in written.items()]

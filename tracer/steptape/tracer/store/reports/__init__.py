@@ -1,0 +1,1 @@
+"""What the dashboard reads. Each query runs on both databases."""

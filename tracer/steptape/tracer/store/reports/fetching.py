@@ -1,0 +1,31 @@
+"""Running a report's query."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import msgspec
+
+from steptape.tracer.store.base import Store
+
+T = TypeVar("T")
+
+PREVIEW_LENGTH = 300
+"""Of a text that a list shows on one line."""
+
+
+def fetch(store: Store, row_type: type[T], sql: str, parameters: Sequence[Any] = ()) -> list[T]:
+    """Columns are matched to the fields of `row_type` by name."""
+    answer = store.select(sql, parameters)
+    return [msgspec.convert(dict(zip(answer.columns, row, strict=True)), row_type) for row in answer.rows]
+
+
+def column(store: Store, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+    return [row[0] for row in store.select(sql, parameters).rows]
+
+
+def epoch(name: str) -> str:
+    return f"date_part('epoch', {name}) AS {name.rpartition('.')[2]}"
+
+
+def percentile(share: float, value: str) -> str:
+    return f"percentile_cont({share}) WITHIN GROUP (ORDER BY {value})"

@@ -1,0 +1,100 @@
+"""Past alerts and approvals."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from steptape.tracer.records import ApprovalRecord
+from steptape.tracer.store.base import Store
+from steptape.tracer.store.database import placeholders
+from steptape.tracer.store.reports.fetching import PREVIEW_LENGTH, column, epoch, fetch
+
+LEAD_LENGTH = 1200
+
+
+class Lead(Struct, frozen=True):
+    id: str
+    query: str | None
+    text: str | None
+    reasoning: str | None
+
+
+class Delivery(Struct, frozen=True):
+    alert_id: str
+    target: str
+    state: str
+    attempts: int
+    error: str | None
+
+
+class AlertRow(Struct, frozen=True):
+    id: str
+    created_at: float
+    kind: str
+    rule: str | None
+    session_id: str | None
+    message: str
+    total: int
+    """Alerts on all pages."""
+
+
+class DecisionRow(Struct, frozen=True):
+    id: str
+    session_id: str
+    step_id: str
+    tool_name: str
+    tool_args: str
+    status: str
+    decided_at: float | None
+    decided_by: str | None
+    reason: str | None
+
+
+def alerts(store: Store, kind: str, offset: int, limit: int) -> list[AlertRow]:
+    """Newest first. An empty `kind` takes any."""
+    sql = f"""
+    SELECT id, created_at, kind, rule, session_id, message, count(*) OVER () AS total FROM internal.alerts
+    WHERE ? IN ('', kind) ORDER BY created_at DESC, id LIMIT {limit:d} OFFSET {offset:d}
+    """
+    return fetch(store, AlertRow, sql, [kind])
+
+
+def alert_kinds(store: Store) -> list[str]:
+    return column(store, "SELECT DISTINCT kind FROM internal.alerts ORDER BY kind")
+
+
+def deliveries(store: Store, alert_ids: list[str]) -> defaultdict[str, list[Delivery]]:
+    sql = f"""
+    SELECT alert_id, target, state, attempts, error FROM alert_deliveries
+    WHERE alert_id IN ({placeholders(alert_ids)}) ORDER BY target
+    """
+    grouped = defaultdict(list)
+    for delivery in fetch(store, Delivery, sql, alert_ids):
+        grouped[delivery.alert_id].append(delivery)
+    return grouped
+
+
+def decisions(store: Store, limit: int) -> list[DecisionRow]:
+    """The latest approvals that were granted or denied."""
+    sql = f"""
+    SELECT id, session_id, step_id, tool_name, substr(tool_args, 1, {PREVIEW_LENGTH}) AS tool_args, status,
+        {epoch("decided_at")}, decided_by, reason
+    FROM approvals WHERE status IN ('approved', 'denied') ORDER BY decided_at DESC NULLS LAST LIMIT {limit:d}
+    """
+    return fetch(store, DecisionRow, sql)
+
+
+def leads(store: Store, approvals: Sequence[ApprovalRecord]) -> dict[str, Lead]:
+    """For each approval's step, the start of what the user asked and of what the model said."""
+    if not approvals:
+        return {}
+    sessions, steps = [one.session_id for one in approvals], [one.step_id for one in approvals]
+    texts = ", ".join(
+        f"substr({name}, 1, {LEAD_LENGTH}) AS {name}" for name in ("query", "text", "reasoning")
+    )
+    sql = f"""
+    SELECT id, {texts} FROM internal.steps
+    WHERE session_id IN ({placeholders(sessions)}) AND id IN ({placeholders(steps)})
+    """
+    return {lead.id: lead for lead in fetch(store, Lead, sql, [*sessions, *steps])}

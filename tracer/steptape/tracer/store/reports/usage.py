@@ -1,0 +1,116 @@
+"""Cost, tokens, errors and latency, over time and by model, agent or user."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from steptape.tracer.store.base import Store
+from steptape.tracer.store.database import placeholders
+from steptape.tracer.store.reports.fetching import column, fetch
+
+MAX_GROUPS = 50
+
+GROUPINGS = {"model": "s.model", "agent": "coalesce(n.name, s.agent)", "user": "s.user_id"}
+
+_AGENT_NAMES = (
+    "LEFT JOIN internal.last_agent_names n ON n.session_id = s.session_id AND n.agent_id = s.agent_id"
+)
+_LATENCY = "CASE WHEN kind = 'model' AND status = 'ok' THEN latency_ms END"
+_FIGURES = """
+count(*) AS calls, count(*) FILTER (WHERE status = 'error') AS errors, sum(cost_usd) AS cost_usd,
+sum(input_tokens)::BIGINT AS input_tokens, sum(output_tokens)::BIGINT AS output_tokens,
+sum(cache_read_tokens)::BIGINT AS cache_read_tokens, bool_or(usage_estimated) AS estimated
+"""
+_PERCENTILES = f"percentile_cont(ARRAY[0.5, 0.95, 0.99]) WITHIN GROUP (ORDER BY {_LATENCY}) AS latency_ms"
+# Replayed and refused calls reached no provider. Other requests count when they used tokens.
+_COUNTED = """
+s.started_at >= ? AND NOT s.replayed AND s.status <> 'refused'
+    AND (s.kind = 'model' OR s.input_tokens IS NOT NULL)
+"""
+
+
+class Figures(Struct, frozen=True):
+    calls: int
+    errors: int
+    cost_usd: float | None
+    input_tokens: int | None
+    output_tokens: int | None
+    cache_read_tokens: int | None
+    estimated: bool | None
+    latency_ms: tuple[float, float, float] | None = None
+    """The 50th, 95th and 99th percentiles."""
+    name: str | None = None
+    """The group. "" is the steps that have none, and None is the rest or the whole."""
+    bucket: int | None = None
+
+    @property
+    def tokens(self) -> int | None:
+        return None if self.input_tokens is None else self.input_tokens + (self.output_tokens or 0)
+
+
+class Unpriced(Struct, frozen=True):
+    model: str
+    calls: int
+    tokens: int | None
+
+
+def _counted(grouping: str) -> str:
+    return f"FROM internal.steps s {_AGENT_NAMES if grouping == 'agent' else ''} WHERE {_COUNTED}"
+
+
+def time_span(store: Store, since: float) -> tuple[float, float] | None:
+    [(first, last)] = store.select(f"SELECT min(started_at), max(started_at) {_counted('')}", [since]).rows
+    return None if first is None else (first, last)
+
+
+def _bucket(buckets: range) -> str:
+    return f"floor((started_at - {buckets.start:d}) / {buckets.step:d})::BIGINT"
+
+
+def overall(store: Store, since: float, buckets: range) -> tuple[Figures, list[Figures]]:
+    """The whole period, and each bucket by its number."""
+    sql = f"""
+    SELECT {_bucket(buckets)} AS bucket, {_FIGURES}, {_PERCENTILES} {_counted("")}
+    GROUP BY ROLLUP ({_bucket(buckets)}) ORDER BY bucket NULLS FIRST
+    """
+    whole, *parts = fetch(store, Figures, sql, [since])
+    return whole, parts
+
+
+def by_group(store: Store, since: float, grouping: str) -> list[Figures]:
+    """The costliest groups."""
+    sql = f"""
+    SELECT coalesce({GROUPINGS[grouping]}, '') AS name, {_FIGURES}, {_PERCENTILES} {_counted(grouping)}
+    GROUP BY 1 ORDER BY sum(cost_usd) DESC NULLS LAST, count(*) DESC, 1 LIMIT {MAX_GROUPS}
+    """
+    return fetch(store, Figures, sql, [since])
+
+
+def over_time(
+    store: Store, since: float, buckets: range, grouping: str, names: Sequence[str]
+) -> list[Figures]:
+    """For each bucket, by its number: each named group, and the rest together."""
+    group = f"coalesce({GROUPINGS[grouping]}, '')"
+    sql = f"""
+    SELECT {_bucket(buckets)} AS bucket,
+        CASE WHEN {group} IN ({placeholders(names)}) THEN {group} END AS name, {_FIGURES}
+    {_counted(grouping)} GROUP BY 1, 2
+    """
+    return fetch(store, Figures, sql, [*names, since])
+
+
+def costliest_sessions(store: Store, since: float, limit: int) -> list[str]:
+    sql = f"""
+    SELECT session_id FROM internal.steps WHERE started_at >= ? AND cost_usd > 0 GROUP BY session_id
+    HAVING bool_or(kind <> 'other') ORDER BY sum(cost_usd) DESC, session_id LIMIT {limit:d}
+    """
+    return column(store, sql, [since])
+
+
+def unpriced_models(store: Store, since: float) -> list[Unpriced]:
+    sql = f"""
+    SELECT model, count(*) AS calls, sum(input_tokens + coalesce(output_tokens, 0))::BIGINT AS tokens
+    {_counted("")} AND status = 'ok' AND cost_usd IS NULL AND model IS NOT NULL
+    GROUP BY model ORDER BY count(*) DESC, model LIMIT {MAX_GROUPS}
+    """
+    return fetch(store, Unpriced, sql, [since])

@@ -57,6 +57,7 @@ def test_overrides():
 def test_unknown_prices_are_none():
     assert cost(CACHED, "no-such-model") is None
     assert cost(CACHED, None) is None
+    assert cost(Usage(input_tokens=10, cache_read_tokens=90), "gpt-4o") is None
     assert cost(CACHED, "gpt-4o", provider="anthropic") is None
     assert cost(CACHED, "no-such-model", requested_model="gpt-4o") is None
     assert cost(CACHED, "gpt-4o-2099-01-01", requested_model="gpt-4o") == cost(CACHED, "gpt-4o") > 0

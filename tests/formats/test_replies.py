@@ -196,6 +196,13 @@ def test_responses_lists_and_answers_every_kind_of_call(item, expected):
     assert "Denied." in json.dumps(answered)
 
 
+def test_a_refusal_is_kept_but_is_not_the_answer():
+    chat = read(CHAT, sse(s.delta(refusal="I "), s.delta(refusal="won't.")))[0].message
+    item = s.TEXT_ITEM | {"content": [{"type": "refusal", "refusal": "I won't."}]}
+    assert read(RESPONSES, s.response(item))[0].message == chat
+    assert (chat.text, chat.parts[0].kind, "I won't." in chat.parts[0].json) == ("", "refusal", True)
+
+
 def test_a_hosted_shell_is_the_providers():
     shell = {
         "type": "shell_call",

@@ -39,8 +39,8 @@ def _read_block(block: Any) -> Part | None:
     if type(block) is not dict:
         return Text(text) if (text := json_text(block)) else None
     kind = block.get("type")
-    if kind in ("text", "input_text", "output_text", "refusal") or (kind is None and "text" in block):
-        return Text(text) if (text := string(block.get("text") or block.get("refusal"))) else None
+    if kind in ("text", "input_text", "output_text") or (kind is None and "text" in block):
+        return Text(text) if (text := string(block.get("text"))) else None
     if kind == "thinking":
         text = Message("assistant", tuple(read_content(block.get("thinking")))).text
         return Reasoning(text) if text else None

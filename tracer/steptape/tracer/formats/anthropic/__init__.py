@@ -10,7 +10,7 @@ from steptape.tracer.formats.anthropic import request
 from steptape.tracer.formats.anthropic.reply import AnthropicReader
 from steptape.tracer.formats.base import Document, ReplyReader
 from steptape.tracer.formats.sse import write_event
-from steptape.tracer.formats.values import array, mapping, string, with_text
+from steptape.tracer.formats.values import array, json_text, mapping, with_text
 from steptape.tracer.jsontext import dumps_exact
 
 _OTHER_MESSAGES = re.compile(r"/(?:threads|conversations|sessions|completions)/[^/]+/messages")
@@ -68,7 +68,7 @@ class AnthropicMessages:
         old = document.pop("system", None)
         if type(old) is not list:
             return document | {"system": system} if system else document
-        kept = [block for block in old[:1] if string(block.get("text")).startswith(request.ATTRIBUTION)]
+        kept = [block for block in old[:1] if json_text(block.get("text")).startswith(request.ATTRIBUTION)]
         kept = [block | {"text": block["text"].partition("\n")[0]} for block in kept]
         blocks = kept + (with_text(old, system, "text", ()) or [])
         return document | {"system": blocks} if blocks else document

@@ -59,6 +59,8 @@ def read_assistant(message: Document) -> Message:
     parts: list[Part] = openai.read_content(message.get("content"))
     if reasoning := label(message.get("reasoning_content") or message.get("reasoning")):
         parts.insert(0, Reasoning(reasoning))
+    if refusal := message.get("refusal"):
+        parts += openai.read_content([{"type": "refusal", "refusal": refusal}])
     if audio := message.get("audio"):
         parts += _read_audio(mapping(audio))
     if images := message.get("images"):

@@ -103,7 +103,7 @@ class _Scan:
         self._runs: defaultdict[object, list[_Leaf]] = defaultdict(list)
         self._sources: dict[int, str] = {}
         self._tokens: dict[int, list[re.Match[str]]] = {}
-        self._origin = self._ordinal = 0
+        self._origin = self._ordinal = self._turn = 0
 
     def read_events(self) -> None:
         data: list[re.Match[str]] = []
@@ -165,6 +165,9 @@ class _Scan:
 
     def _walk_object(self, pairs: _Pairs, parent: str, channel: Any, user_data: bool) -> None:
         fields = dict(pairs)
+        if channel is None and not user_data and "role" in fields:
+            self._turn += not masking.echoes_stream(fields)
+            channel = self._turn if masking.echoes_stream(fields) else None
         if channel is not None:
             channel = (channel, parent, masking.channel_of(fields))
         for key, value in pairs:

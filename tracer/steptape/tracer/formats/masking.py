@@ -55,6 +55,11 @@ def holds_user_data(key: str, parent_key: str) -> bool:
     )
 
 
+def echoes_stream(fields: dict[str, Any]) -> bool:
+    """Gemini's clients send a streamed reply back as it came: in fragments, over one turn or several."""
+    return fields.get("role") == "model"
+
+
 def channel_of(fields: dict[str, Any]) -> tuple[object, ...]:
     """What tells one run of fragments from another that is streamed alongside it."""
     if "jsonrpc" in fields:

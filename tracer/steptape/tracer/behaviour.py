@@ -27,6 +27,8 @@ class Behaviour(Struct, frozen=True):
     facts: dict[str, str]
     """The step's own input, outcome, reasoning and text."""
     calls: tuple[Call, ...]
+    conversation: bytes | None = None
+    """A key of all the request's messages."""
 
 
 def read_reply(wire: WireFormat, response: Response) -> Reply:
@@ -49,12 +51,12 @@ def behaviours(steps: Sequence[StepRecord]) -> Iterator[Behaviour]:
         if not (exchange and wire and request):
             yield _from_record(step, results)
             continue
-        previous, inherited = earlier.get(step.agent_id, (None, {}))
+        previous, inherited = earlier.get(step.previous_step_id, (None, {}))
         setup = _setup(step, wire, exchange, request, inherited)
-        if step.status == "ok":
-            earlier[step.agent_id] = request, setup
+        earlier[step.id] = request, setup
         facts, calls = _answer(step, wire, exchange.app_response, results)
-        yield Behaviour(step, setup, {"input": _new_input(request, previous)} | facts, calls)
+        conversation = matching.key_of(matching.model_form(wire.name, exchange.path, request)["messages"])
+        yield Behaviour(step, setup, {"input": _new_input(request, previous)} | facts, calls, conversation)
 
 
 _Results = dict[tuple[str, int], ResultRecord]
@@ -97,7 +99,7 @@ def _setup(
     setup = {"model": step.model or sent.model or "", "system": sent.system}
     for group, values in ("tools", matching.tools_form(sent)), ("parameters", matching.parameters_form(sent)):
         setup |= {f"{group}.{name}": jsontext.canonical(jsontext.dumps(values[name])) for name in values}
-    if request.continues and not (sent.system or sent.tools):  # the provider holds them with the history
+    if sent.continues and not (request.system or request.tools):  # the provider holds them with the history
         return inherited | {name: value for name, value in setup.items() if value}
     return setup
 
@@ -124,7 +126,7 @@ def _outcome(status: int | None, error: str | None) -> str:
 
 
 def _new_input(request: Request, previous: Request | None) -> str:
-    """What the app added since the agent's last step. Replies and results belong to the steps before."""
+    """What the app added since the step before. Replies and results belong to earlier steps."""
     known = () if previous is None or request.continues or request.conversation else previous.messages
     pairs = zip(request.messages, known, strict=False)
     shared = sum(1 for _ in takewhile(lambda pair: _said(pair[0]) == _said(pair[1]), pairs))

@@ -1,7 +1,7 @@
 """How two sessions differ in behaviour. One result feeds the command line, JSON and the dashboard."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Literal
 
@@ -81,31 +81,30 @@ def diff_sessions(
 
 class _Place(Struct, frozen=True):
     position: int
-    agent_start: int
-    """The position of its agent's first step."""
+    line_start: int
+    """The position of the first step of its conversation."""
     history: bytes
-    """Of all that its agent did up to here."""
+    """Of all that happened in its conversation up to here."""
     keys: tuple[bytes, ...]
     """From the whole step down to only its kind."""
 
 
 def _places(session: Sequence[Behaviour], ignore: Ignore) -> list[_Place]:
     places: list[_Place] = []
-    latest: dict[str | None, _Place] = {}
+    by_id: dict[str | None, _Place] = {}
     for position, one in enumerate(session):
-        before = latest.get(one.step.agent_id) if one.step.kind == "model" else None
+        before = by_id.get(one.step.previous_step_id)
         keys = _keys(one, ignore)
         history = key_of([before and before.history, keys[0]])
-        places.append(_Place(position, before.agent_start if before else position, history, keys))
-        if one.step.kind == "model":
-            latest[one.step.agent_id] = places[-1]
+        places.append(_Place(position, before.line_start if before else position, history, keys))
+        by_id[one.step.id] = places[-1]
     return places
 
 
 def _keys(one: Behaviour, ignore: Ignore) -> tuple[bytes, ...]:
     calls = [[call.name, call.arguments] for call in one.calls]
     names = [call.name for call in one.calls]
-    levels = (
+    levels: tuple[object, ...] = (
         [one.setup, one.facts, calls, [call.result for call in one.calls]],
         [calls or one.facts.get("text"), one.facts["outcome"]],
         [names, one.facts["outcome"] == "ok", one.setup.get("system")],
@@ -122,11 +121,13 @@ def _partners(a: list[_Place], b: list[_Place]) -> dict[int, int]:
         waiting[place.history].append(place.position)
     partners = {place.position: waiting[place.history].popleft() for place in a if waiting[place.history]}
     back = {j: i for i, j in partners.items()}
-    rest_a = sorted((p for p in a if p.position not in partners), key=lambda p: p.agent_start)
+    rest_a = sorted((p for p in a if p.position not in partners), key=lambda p: p.line_start)
     rest_b = sorted(
-        (p for p in b if p.position not in back), key=lambda p: back.get(p.agent_start, p.agent_start)
+        (p for p in b if p.position not in back), key=lambda p: back.get(p.line_start, p.line_start)
     )
-    levels = [partial(_key_at, level) for level in range(len(a[0].keys) if a else 0)]
+    levels: list[Callable[[_Place], bytes]] = [
+        partial(_key_at, level) for level in range(len(a[0].keys) if a else 0)
+    ]
     return partners | {x.position: y.position for x, y in align(rest_a, rest_b, levels)}
 
 
@@ -139,7 +140,10 @@ def _pair(a: Behaviour | None, b: Behaviour | None, ignore: Ignore, reported: se
         return StepPair("added" if b else "removed", _side(a) if a else None, _side(b) if b else None)
     lasting = [change for change in _changes(a.setup, b.setup) if change not in reported]
     reported.update(lasting)
-    found = (*lasting, *_changes(a.facts, b.facts), *_call_changes(a.calls, b.calls))
+    # Which input counts as new depends on how steps were linked, which is no behaviour of the app.
+    same_messages = a.conversation is not None and a.conversation == b.conversation
+    own = [change for change in _changes(a.facts, b.facts) if change.field != "input" or not same_messages]
+    found = (*lasting, *own, *_call_changes(a.calls, b.calls))
     changes = tuple(change for change in found if ignore.blank(change.a) != ignore.blank(change.b))
     return StepPair("changed" if changes else "same", _side(a), _side(b), changes)
 

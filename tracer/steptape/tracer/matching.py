@@ -44,7 +44,7 @@ READY_MADE = {
 }
 _SHOWN_BEFORE, _SHOWN_AFTER = 60, 100
 _EMPTY: tuple[Any, ...] = (None, "", [], {})
-encode = msgspec.json.Encoder(order="sorted").encode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 class Ignore:
@@ -89,13 +89,13 @@ class Difference(Struct, frozen=True):
 
 
 def wire_for(method: str, path: str) -> WireFormat | None:
-    return registry.for_request(method, _route(path))
+    return registry.for_request(method, route_of(path))
 
 
 def read_request(wire: WireFormat | None, path: str, body: bytes) -> Request | None:
     """None for whatever is not a readable model call."""
     try:
-        return wire.parse_request(_route(path), jsontext.loads(body)) if wire else None
+        return wire.parse_request(route_of(path), jsontext.loads(body)) if wire else None
     except UnreadableError:
         return None
 
@@ -152,7 +152,7 @@ def raw_form(method: str, path: str, body: bytes) -> Form:
 
 
 def key_of(form: Any) -> bytes:
-    return hashlib.sha256(encode(form)).digest()
+    return hashlib.sha256(_encode_sorted(form)).digest()
 
 
 def map_text(value: Any, change: Callable[[str], str]) -> Any:
@@ -175,12 +175,15 @@ def distance(recorded: Form, received: Form) -> float:
     return fields + sum(1.5 if a is None or b is None else a != b for a, b in pairs)
 
 
-def first_difference(recorded: Form, received: Form, ignore: Ignore) -> Difference | None:
+def first_difference(
+    recorded: Form, received: Form, ignore: Ignore, mask: Callable[[str], str] = str
+) -> Difference | None:
+    """Values go through `mask` while they are whole, since no pattern would know half a secret."""
     for path, a, b in _differences("", recorded, received):
         if not (isinstance(a, str) and isinstance(b, str)):
-            return Difference(path, _excerpt(a), _excerpt(b))
+            return Difference(path, _excerpt(map_text(a, mask)), _excerpt(map_text(b, mask)))
         if ignore.blank(a) != ignore.blank(b):
-            return Difference(path, *excerpts(a, b, ignore), True, _covering(a, b, ignore))
+            return Difference(path, *excerpts(mask(a), mask(b), ignore), True, _covering(a, b, ignore))
     return None
 
 
@@ -190,7 +193,7 @@ def excerpts(a: str, b: str, ignore: Ignore) -> tuple[str | None, str | None]:
     return _excerpt(a, at_a), _excerpt(b, at_b)
 
 
-def _route(path: str) -> str:
+def route_of(path: str) -> str:
     return unquote(path.partition("?")[0])
 
 

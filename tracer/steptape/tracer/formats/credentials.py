@@ -57,3 +57,11 @@ def credentials_in(document: Any, depth: int = 0) -> Iterator[str]:
                 yield from (str(value[header]) for header in value if is_credential_name(header.lower()))
             elif name not in _NOT_SETTINGS:
                 yield from credentials_in(value, depth + 1)
+
+
+def key_header(api: str, path: str, key: str) -> tuple[str, str]:
+    """The header in which this API takes a key. Azure and Vertex, known by their paths, differ."""
+    if "/deployments/" in path:
+        return "api-key", key
+    name = {"anthropic-messages": "x-api-key", "gemini": "x-goog-api-key"}.get(api)
+    return (name, key) if name and "/locations/" not in path else ("authorization", f"Bearer {key}")

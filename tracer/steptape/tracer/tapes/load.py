@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -22,6 +23,16 @@ class Tape(Struct, frozen=True):
     steps: tuple[StepRecord, ...]
     recorded_as: str | None
     """The id that the session had where it was exported, if the tape is to be believed."""
+
+
+def read_tape_file(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limits.MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise TapeError(f"cannot read the tape {path}: {error.strerror}") from None
+    limits.check(len(data), limits.MAX_FILE_BYTES, "bytes")
+    return data
 
 
 def load_tape(data: bytes, owner: str | None = None) -> Tape:

@@ -1,0 +1,168 @@
+import os
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from steptape.cli import output
+from steptape.cli.commands.tapes import Ignore, is_tape
+from steptape.cli.connection import connect_for_program
+from steptape.cli.options import (
+    AsJson,
+    Command,
+    Config,
+    Data,
+    MaxCost,
+    MaxSteps,
+    MaxTotalTokens,
+    Session,
+    Url,
+    limits,
+)
+from steptape.tracer.errors import InputError
+
+if TYPE_CHECKING:
+    from steptape.client.api import ControlClient
+
+
+class OnMiss(StrEnum):
+    fail = "fail"
+    live = "live"
+
+
+class Pace(StrEnum):
+    instant = "instant"
+    recorded = "recorded"
+
+
+Model = Annotated[str | None, typer.Option(metavar="NAME", help="Another model of the same API.")]
+System = Annotated[str | None, typer.Option(metavar="TEXT", help="Another system prompt.")]
+ToolResults = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--tool-result",
+        metavar="CALL=TEXT",
+        help="Another result for an earlier call: STEP.POSITION, its id, or its tool's name. Repeatable.",
+    ),
+]
+
+
+def replay(
+    source: Annotated[str, typer.Argument(metavar="SESSION|TAPE", help="A session, or a tape's file.")],
+    command: Command,
+    from_step: Annotated[int | None, typer.Option(metavar="N", help="Fork: go live from this step.")] = None,
+    model: Model = None,
+    system: System = None,
+    tool_results: ToolResults = None,
+    ignore: Ignore = None,
+    on_miss: Annotated[
+        OnMiss, typer.Option(case_sensitive=False, help="Refuse a request with no match, or send it live.")
+    ] = OnMiss.fail,
+    pace: Annotated[Pace, typer.Option(case_sensitive=False, help="How fast replies come.")] = Pace.instant,
+    name: Annotated[str | None, typer.Option(metavar="LABEL", help="A name for the new session.")] = None,
+    max_steps: MaxSteps = None,
+    max_total_tokens: MaxTotalTokens = None,
+    max_cost: MaxCost = None,
+    url: Url = None,
+    data: Data = None,
+    config: Config = None,
+) -> None:
+    """Run a program against a recording, offline and at no cost. The program's own tools still run.
+
+    Exits as the program does, or with 1 if a request had no match or a recorded step went unused.
+    """
+    from steptape.cli.child import run_child
+    from steptape.client.environment import dummy_keys
+    from steptape.client.marker import Run
+    from steptape.tracer.tapes import read_tape_file
+
+    tape = read_tape_file(Path(source)) if is_tape(source) else None
+    results = _results(tool_results)
+    strict = on_miss is OnMiss.fail and (from_step, model, system, results) == (None, None, None, {})
+    with connect_for_program(url, data, config) as (api, routing):
+        new = api.create_replay(
+            source if tape is None else api.import_tape(tape),
+            from_step=from_step,
+            model=model,
+            system=system,
+            tool_results=results,
+            ignore=ignore or (),
+            on_miss=on_miss.value,
+            pace=pace.value,
+            name=name,
+            limits=limits(max_steps, max_total_tokens, max_cost),
+            upstreams=routing.upstreams,
+        )
+        output.note(
+            f"{'replaying' if strict else 'forking'} {source} as session {new.session}. "
+            "The program's own tools still run, with their side effects."
+        )
+        run = Run(api.url, f"/r/{new.id}", new.session, api.token)
+        code = run_child(command, run, routing, dummy_keys() if strict else None)
+        details = api.replay_details(new.id)
+    for line in details.summary():
+        output.note(line)
+    raise typer.Exit(code or int(not details.faithful))
+
+
+def rerun(
+    session: Session,
+    step: Annotated[int, typer.Argument(metavar="STEP", help="The step's index, from 0.")],
+    model: Model = None,
+    system: System = None,
+    tool_results: ToolResults = None,
+    key_from: Annotated[
+        str | None,
+        typer.Option(metavar="VARIABLE", help="Where the API key is. Default: the vendor's usual variable."),
+    ] = None,
+    upstream: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the recorded one.")] = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    data: Data = None,
+    config: Config = None,
+) -> None:
+    """Send one recorded step to the model again, with edits and no app. The key is not kept."""
+    import msgspec
+
+    with connect_for_program(url, data, config) as (api, routing):
+        upstream = upstream or _upstream_of(api, session, step)
+        answer = api.rerun(
+            session,
+            step,
+            key=_key(key_from, upstream),
+            model=model,
+            system=system,
+            tool_results=_results(tool_results),
+            upstream=upstream,
+            upstreams=routing.upstreams,
+        )
+    if as_json:
+        output.print_json(msgspec.to_builtins(answer))
+    else:
+        calls = [f"{name}({arguments})" for name, arguments in answer.calls]
+        output.say("\n".join(filter(None, (answer.text, *calls))))
+    output.note(f"recorded as session {answer.session}" + (f": {answer.error}" if answer.error else ""))
+    raise typer.Exit(int(answer.error is not None))
+
+
+def _results(pairs: list[str] | None) -> dict[str, str]:
+    if any("=" not in pair for pair in pairs or ()):
+        raise InputError("--tool-result takes CALL=TEXT, as in --tool-result '2.0=No such file'.")
+    return {call.strip(): text for call, _, text in (pair.partition("=") for pair in pairs or ())}
+
+
+def _upstream_of(api: "ControlClient", session: str, index: int) -> str | None:
+    return {step["step_index"]: step["upstream"] for step in api.steps(session)}.get(index)
+
+
+def _key(variable: str | None, upstream: str | None) -> str | None:
+    """A variable is only read for its own vendor, so that a key never goes to another."""
+    from steptape.client.environment import VENDORS
+
+    if variable and not os.environ.get(variable):
+        raise InputError(
+            "--key-from takes the name of a variable that holds the key, and that one is not set."
+        )
+    usual = [name for vendor in VENDORS if vendor.upstream == upstream for name in vendor.key_variables]
+    return next(filter(None, map(os.environ.get, [variable] if variable else usual)), None)

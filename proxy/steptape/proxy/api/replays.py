@@ -1,0 +1,151 @@
+import asyncio
+from typing import Annotated, Any, Literal
+
+import msgspec
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import Field, SecretStr
+
+from steptape.client.replays import OnMiss
+from steptape.proxy.access import Caller
+from steptape.proxy.api.common import Admin, App, Body, SessionId, TheServices, Viewer, json_reply, requires
+from steptape.proxy.api.sessions import check_upstreams
+from steptape.proxy.inbound import AppGoneError, read_body
+from steptape.proxy.replay import tapes
+from steptape.proxy.replay.plan import Options
+from steptape.proxy.replay.rerun import rerun
+from steptape.proxy.services import Services
+from steptape.proxy.settings import Caps, HttpUrl, UpstreamName
+from steptape.tracer.diff import diff_sessions
+from steptape.tracer.errors import InputError, NotFoundError, TooLargeError
+from steptape.tracer.tapes import MAX_FILE_BYTES
+
+router = APIRouter(prefix="/api", tags=["Replay"])
+
+Reader = Annotated[Caller, requires("app", "viewer", "approver")]
+
+
+class Changes(Body):
+    model: str | None = Field(None, min_length=1, description="Another model of the same API.")
+    system: str | None = Field(None, description="Another system prompt.")
+    tool_results: dict[str, str] = Field(
+        {}, description="Other results, by STEP.POSITION, the call's id, or the name of a tool called once."
+    )
+    upstreams: dict[UpstreamName, HttpUrl] | None = Field(
+        None, description="For the new session alone. Needs admin. Default: those of the recorded session."
+    )
+
+
+class NewReplay(Changes):
+    session: str = Field(description="An id, a unique prefix, or `last`.")
+    from_step: int | None = Field(None, description="Fork: go live from this step.")
+    on_miss: OnMiss = "fail"
+    pace: Literal["instant", "recorded"] = "instant"
+    ignore: list[str] = Field([], max_length=100, description="dates, uuids, tmp-paths or RE2 patterns.")
+    name: str | None = Field(None, max_length=1000)
+    limits: Caps = Field(default_factory=Caps)
+
+
+class NewRerun(Changes):
+    step: int = Field(description="The step's index.")
+    key: SecretStr | None = Field(None, description="The provider's API key. It is sent on and not kept.")
+    upstream: str | None = Field(None, description="Default: the recorded one.")
+
+
+@router.post("/replays")
+async def create_replay(caller: App, services: TheServices, body: NewReplay) -> dict[str, str]:
+    """Start a replay or a fork. An app then uses `/r/ID/UPSTREAM`. Gives `{"id", "session"}`."""
+    session_id = await _own_session(caller, services, body.session)
+    options = Options(
+        from_step=body.from_step,
+        model=body.model,
+        system=body.system,
+        tool_results=body.tool_results,
+        on_miss=body.on_miss,
+        paced=body.pace == "recorded",
+        ignore=body.ignore,
+    )
+    upstreams = await _upstreams(caller, services, session_id, body)
+    replay_id = await services.replays.create(
+        session_id, options, owner=caller.owner, name=body.name, caps=body.limits, upstreams=upstreams
+    )
+    return {"id": replay_id, "session": replay_id}
+
+
+@router.get("/replays/{replay}")
+async def replay_counts(caller: Reader, services: TheServices, replay: str) -> Response:
+    """`{"served", "live", "missed", "unused"}`, as counts."""
+    details = await services.replays.details(await services.replays.find(replay, caller))
+    return _reply(details.counts)
+
+
+@router.get("/replays/{replay}/details")
+async def replay_details(caller: Reader, services: TheServices, replay: str) -> Response:
+    """The `counts`, with the `misses`, the `drift` and the `unused` steps."""
+    return _reply(await services.replays.details(await services.replays.find(replay, caller)))
+
+
+@router.post("/sessions/{session}/rerun")
+async def rerun_step(caller: Admin, services: TheServices, session_id: SessionId, body: NewRerun) -> Response:
+    """Send one step to the model again, as a new session. Gives `{"session", "text", "calls", ...}`."""
+    options = Options(
+        from_step=body.step, model=body.model, system=body.system, tool_results=body.tool_results
+    )
+    key = body.key.get_secret_value().strip() if body.key else None
+    upstreams = await _upstreams(caller, services, session_id, body)
+    return _reply(await rerun(services, session_id, options, caller, key, body.upstream, upstreams))
+
+
+@router.get("/diff")
+def diff(
+    _: Viewer, services: TheServices, a: str, b: str, ignore: Annotated[list[str] | None, Query()] = None
+) -> Response:
+    """How session `b` differs from session `a`."""
+    store = services.store
+    left, right = (store.steps(store.resolve_session(session), exchanges=True) for session in (a, b))
+    return _reply(diff_sessions(left, right, ignore or ()))
+
+
+@router.get("/sessions/{session}/tape")
+async def export_tape(caller: Reader, services: TheServices, session: str, mask: bool = True) -> Response:
+    """The session as a tape. `mask=false` leaves well-known kinds of secret as they are."""
+    session_id = await _own_session(caller, services, session)
+    tape = await asyncio.to_thread(tapes.export_tape, services, session_id, mask=mask)
+    headers = {"content-disposition": "attachment", "x-content-type-options": "nosniff"}
+    return Response(tape, media_type="text/plain; charset=utf-8", headers=headers)
+
+
+@router.post("/tapes", openapi_extra={"requestBody": {"required": True, "content": {"text/plain": {}}}})
+async def import_tape(caller: App, services: TheServices, request: Request) -> dict[str, str]:
+    """Store the tape that is the body. The same tape again changes nothing. Gives `{"session"}`."""
+    try:
+        data = await read_body(request.receive, MAX_FILE_BYTES)
+    except TooLargeError:
+        raise TooLargeError(f"the tape is too large: it may have at most {MAX_FILE_BYTES:,} bytes") from None
+    except AppGoneError:
+        raise InputError("the tape is cut short: its upload broke off") from None
+    return {"session": await asyncio.to_thread(tapes.import_tape, services, data, caller.owner)}
+
+
+async def _own_session(caller: Caller, services: Services, reference: str) -> str:
+    """An app token must give a whole id, since completing one would tell it of others' sessions."""
+    if caller.owner is None:
+        return await asyncio.to_thread(services.store.resolve_session, reference)
+    try:
+        labels = await asyncio.to_thread(services.store.session, reference)
+        if caller.owner == (labels.owner or (await services.sessions.state(reference)).owner):
+            return reference
+    except NotFoundError:
+        pass
+    raise NotFoundError(f"The token {caller.name!r} has no session with the whole id {reference!r}.")
+
+
+async def _upstreams(caller: Caller, services: Services, session_id: str, body: Changes) -> dict[str, str]:
+    """A run's `openai` may have stood for another vendor, whose key must not now go to OpenAI."""
+    if body.upstreams is None:
+        return (await services.sessions.state(session_id)).upstreams
+    check_upstreams(caller, body.upstreams)
+    return body.upstreams
+
+
+def _reply(value: Any) -> Response:
+    return json_reply(msgspec.to_builtins(value))

@@ -1,0 +1,76 @@
+"""How far one replay has got. It is all in the live state, so that several proxies can serve the replay."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+from steptape.client.replays import Drift, Miss
+from steptape.proxy.live.base import LiveState, Space
+from steptape.proxy.replay.recording import Entry
+from steptape.proxy.sessions import DAY_S
+
+_MISSES_KEPT = 20
+Outcome = Literal["live", "missed"]
+
+
+class Served(Struct, frozen=True):
+    step_id: str
+    drift: Drift | None = None
+
+
+_OPENED = Space("replay-opened", bool, DAY_S)
+_CLAIMS = Space("replay-claims", bool, DAY_S, capacity=500_000)
+_SERVED = Space("replay-served", Served, DAY_S)
+_MISSES = Space("replay-misses", Miss, DAY_S)
+_NUMBERS = Space("replay-numbers", int, DAY_S, capacity=30_000)
+_TALLIES = Space("replay-tallies", int, DAY_S, capacity=30_000)
+
+
+class Cursors:
+    def __init__(self, live: LiveState) -> None:
+        self._opened = live.table(_OPENED)
+        self._claims = live.table(_CLAIMS)
+        self._served = live.stacks(_SERVED, depth=_CLAIMS.capacity)
+        self._misses = live.stacks(_MISSES, depth=_MISSES_KEPT)
+        self._numbers = live.counters(_NUMBERS)
+        # A counter cannot be read without raising it, so its latest values are kept where they can be.
+        self._tallies = live.stacks(_TALLIES, depth=64)
+
+    async def open(self, replay: str) -> None:
+        await self._opened.put(replay, True)
+
+    async def is_open(self, replay: str) -> bool:
+        return bool(await self._opened.get(replay))
+
+    async def claim(self, replay: str, entries: Iterable[Entry]) -> Entry | None:
+        """The first of them that this replay has not served. No other request will get it."""
+        for entry in entries:
+            if await self._claims.add(f"{replay}:{entry.step.id}", True):
+                return entry
+        return None
+
+    async def note_served(self, replay: str, served: Served) -> None:
+        await self._served.push([replay], served)
+
+    async def served(self, replay: str) -> list[Served]:
+        return list(reversed(await self._served.items(replay)))
+
+    async def note_miss(self, replay: str, miss: Miss) -> None:
+        """The first ones are the cause, and the rest mostly follow from them."""
+        if await self._next(f"{replay}:explained") <= _MISSES_KEPT:
+            await self._misses.push([replay], miss)
+
+    async def misses(self, replay: str) -> list[Miss]:
+        return list(reversed(await self._misses.items(replay)))
+
+    async def count(self, replay: str, outcome: Outcome) -> None:
+        key = f"{replay}:{outcome}"
+        await self._tallies.push([key], await self._next(key))
+
+    async def total(self, replay: str, outcome: Outcome) -> int:
+        return max(await self._tallies.items(f"{replay}:{outcome}"), default=0)
+
+    async def _next(self, key: str) -> int:
+        await self._numbers.open(key, 1)
+        return await self._numbers.next(key) or 1

@@ -1,0 +1,109 @@
+"""What a fork or a re-run changes in a request. Nothing here does I/O."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec import Struct
+
+from steptape.tracer import jsontext
+from steptape.tracer.conversation import Request
+from steptape.tracer.errors import InputError
+from steptape.tracer.formats.base import Document, WireFormat
+from steptape.tracer.records import CallRecord, StepRecord
+
+
+class ResultEdit(Struct, frozen=True):
+    """A new result for one recorded call. Ids can be absent or repeated, so it also says which of them."""
+
+    text: str
+    call_id: str | None
+    name: str
+    arguments: str
+    position: int
+    """Among its step's calls."""
+    nth_with_id: int
+    nth_with_name: int
+
+    def find_in(self, request: Request) -> int | None:
+        """Which of the request's results it replaces."""
+        results = [result for message in request.messages for result in message.results]
+        with_id = [at for at, result in enumerate(results) if self.call_id and result.call_id == self.call_id]
+        if with_id:
+            return next(iter(with_id[self.nth_with_id :]), None)
+        # The reply had no id, or the client has dropped it or made up its own.
+        calls = [
+            call for message in request.messages for call in message.calls if call.full_name == self.name
+        ]
+        call = next(iter(calls[self.nth_with_name :]), None)
+        if call is None or jsontext.canonical(call.arguments) != self.arguments:
+            return None
+        if call.id:
+            return next((at for at, result in enumerate(results) if result.call_id == call.id), None)
+        with_name = [at for at, result in enumerate(results) if result.name == call.name]
+        return next(iter(with_name[self.nth_with_name :]), None)
+
+
+class Edits(Struct, frozen=True):
+    model: str | None = None
+    system: str | None = None
+    results: tuple[ResultEdit, ...] = ()
+
+    def apply(
+        self, wire: WireFormat, path: str, document: Document, request: Request
+    ) -> tuple[str, Document]:
+        """`request` is the document, parsed."""
+        texts = {at: edit.text for edit in self.results if (at := edit.find_in(request)) is not None}
+        if texts:
+            document = wire.replace_results(document, texts)
+        if self.system is not None:
+            document = wire.replace_system(document, self.system)
+        if self.model:
+            route, mark, query = path.partition("?")
+            route, document = wire.replace_model(route, document, self.model)
+            path = route + mark + query
+        return path, document
+
+
+def result_edits(
+    texts: Mapping[str, str], steps: Sequence[StepRecord], before: int
+) -> tuple[ResultEdit, ...]:
+    """A key is STEP.POSITION, a call's id, or the name of a tool that was called once before that step."""
+    calls = list(_calls_before(steps, before))
+    edits = []
+    for key, text in texts.items():
+        found = [at for at, (place, _, call) in enumerate(calls) if key in (place, call.call_id, call.name)]
+        if len(found) != 1:
+            known = ", ".join(f"{place} ({call.name})" for place, _, call in calls[-20:]) or "none"
+            raise InputError(
+                f"{key!r} names {len(found) or 'no'} tool calls before step {before}. "
+                f"Name one as STEP.POSITION. There are: {known}."
+            )
+        edits.append(_edit(text, calls[: found[0] + 1], steps))
+    return tuple(edits)
+
+
+def _edit(text: str, calls: Sequence[tuple[str, str, CallRecord]], steps: Sequence[StepRecord]) -> ResultEdit:
+    """For the last of these calls."""
+    place, step_id, call = calls[-1]
+    line: set[str | None] = {step_id}
+    for step in reversed(steps):
+        if step.id in line:
+            line.add(step.previous_step_id)
+    earlier = [other for _, made_by, other in calls[:-1] if made_by in line]
+    return ResultEdit(
+        text,
+        call.call_id,
+        call.name,
+        jsontext.canonical(call.arguments),
+        int(place.partition(".")[2]),
+        nth_with_id=sum(other.call_id == call.call_id for other in earlier),
+        nth_with_name=sum(other.name == call.name for other in earlier),
+    )
+
+
+def _calls_before(steps: Sequence[StepRecord], before: int) -> Iterator[tuple[str, str, CallRecord]]:
+    """Only those that the app ran and whose result a request can carry."""
+    for step in steps:
+        if step.step_index is not None and step.step_index < before and step.status == "ok":
+            for position, call in enumerate(step.calls):
+                if call.source != "provider" and call.verdict == "allowed" and not call.inferred:
+                    yield f"{step.step_index}.{position}", step.id, call

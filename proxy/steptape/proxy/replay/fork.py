@@ -1,0 +1,63 @@
+"""Prepares a request that leaves the recording and goes to the model."""
+
+import asyncio
+
+from msgspec import structs
+
+from steptape.proxy.replay.edits import Edits
+from steptape.proxy.replay.history import with_history
+from steptape.proxy.replay.plan import Plan
+from steptape.proxy.replay.recording import Recording
+from steptape.proxy.step import Step
+from steptape.tracer.conversation import Request
+from steptape.tracer.formats.base import Document, WireFormat
+from steptape.tracer.store.base import Store
+
+
+async def go_live(step: Step, plan: Plan, recording: Recording, store: Store) -> None:
+    wire, request = step.wire, step.request
+    if wire is None or request is None:
+        return
+    document = None
+    if request.continues or request.conversation:
+        document = await asyncio.to_thread(_rebuilt, step, wire, request, store)
+    if document is None and plan.edits == Edits():
+        return
+    document = document or step.document()
+    request = wire.parse_request(step.inbound.route, document)
+    path, document = _edits_for(wire, request, plan, recording).apply(wire, step.sent_path, document, request)
+    step.rewrite(document, path)
+    _record_edited_results(step, request, plan.edits)
+
+
+def _record_edited_results(step: Step, request: Request, edits: Edits) -> None:
+    """The call's row, and so a diff, shows the result that the model was given."""
+    sent = [result.text for message in request.messages for result in message.results]
+    texts = {(e.position, sent[at]): e.text for e in edits.results if (at := e.find_in(request)) is not None}
+    results = [
+        structs.replace(result, text=texts.get((result.position, result.text), result.text))
+        for result in step.place.results
+    ]
+    step.place = structs.replace(step.place, results=tuple(results))
+
+
+def _rebuilt(step: Step, wire: WireFormat, request: Request, store: Store) -> Document | None:
+    """The provider does hold a reply that it gave this fork. A conversation there is the original run's."""
+    so_far = store.steps(step.place.line.session_id, exchanges=True)
+    needed = [earlier for earlier in so_far if earlier.replayed or request.conversation]
+    return with_history(wire, step.document(), request, needed)
+
+
+def _edits_for(wire: WireFormat, request: Request, plan: Plan, recording: Recording) -> Edits:
+    """The model is for calls to the fork point's API, and the system prompt for the agent at that point."""
+    edits, point = plan.edits, plan.fork_point(recording)
+    if point is None:
+        return edits
+    if wire.name != point.form["api"]:
+        edits = structs.replace(edits, model=None)
+    opening = recording.opening_of(point).loose_form
+    others = {entry.loose_form.get("system") for entry in recording.entries} - {opening["system"]}
+    is_bare = request.continues and not (request.system or request.tools)
+    is_held = is_bare and (opening["system"] or opening["tools"])  # and the provider holds the new one
+    is_another_agent = recording.ignore.blank(request.system) in others
+    return structs.replace(edits, system=None) if is_held or is_another_agent else edits

@@ -1,0 +1,68 @@
+"""What a replay is to do. It is settled when the replay is made, and never changes."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from steptape.client.replays import OnMiss
+from steptape.proxy.replay.edits import Edits, result_edits
+from steptape.proxy.replay.recording import Entry, Recording
+from steptape.tracer.errors import InputError
+from steptape.tracer.hashing import short_hash
+from steptape.tracer.records import StepRecord
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    """What the user asked for."""
+
+    from_step: int | None = None
+    model: str | None = None
+    system: str | None = None
+    tool_results: Mapping[str, str] = {}
+    on_miss: OnMiss = "fail"
+    paced: bool = False
+    ignore: Sequence[str] = ()
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    recording: str
+    """The recorded session's id."""
+    edition: str
+    """Tells it from the same session before it grew, so that a cached copy is never stale."""
+    owner: str | None
+    ignore: tuple[str, ...]
+    paced: bool
+    on_miss: OnMiss
+    from_step: int | None
+    edits: Edits
+
+    def serves(self, entry: Entry) -> bool:
+        return self.from_step is None or entry.moment < self.from_step
+
+    def fork_point(self, recording: Recording) -> Entry | None:
+        """The first model call that goes live, or else the last that was recorded."""
+        calls = [entry for entry in recording.entries if "model" in entry.form]
+        return next((entry for entry in calls if not self.serves(entry)), calls[-1] if calls else None)
+
+
+def make_plan(session_id: str, steps: Sequence[StepRecord], options: Options, owner: str | None) -> Plan:
+    count = max((step.step_index + 1 for step in steps if step.step_index is not None), default=0)
+    from_step = options.from_step
+    if from_step is None and options.tool_results:
+        raise InputError("An edited tool result needs a step to go live from: the one after the call.")
+    if from_step is None and (options.model or options.system is not None):
+        from_step = 0
+    if from_step is not None and not 0 <= from_step <= count:
+        raise InputError(
+            f"Session {session_id} has {count} steps, so a fork goes live from a step between 0 and {count}."
+        )
+    return Plan(
+        recording=session_id,
+        edition=short_hash([(step.id, step.refusal, step.calls) for step in steps]),
+        owner=owner,
+        ignore=tuple(options.ignore),
+        paced=options.paced,
+        on_miss=options.on_miss,
+        from_step=from_step,
+        edits=Edits(options.model, options.system, result_edits(options.tool_results, steps, from_step or 0)),
+    )

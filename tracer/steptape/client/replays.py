@@ -1,0 +1,89 @@
+"""What the control API takes and gives for replays and re-runs."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from steptape.tracer.matching import Difference
+
+OnMiss = Literal["fail", "live"]
+
+
+class NewReplay(Struct, frozen=True):
+    id: str
+    """Goes in base URLs: /r/ID/UPSTREAM."""
+    session: str
+    """The new session."""
+
+
+class ReplayCounts(Struct, frozen=True):
+    """Each request is one of `served`, `live` and `missed`. `unused` counts recorded steps."""
+
+    served: int
+    live: int
+    missed: int
+    unused: int
+
+
+class RecordedStep(Struct, frozen=True):
+    id: str
+    label: str
+    """As in "step 3"."""
+
+
+class Miss(Struct, frozen=True):
+    message: str
+    nearest: RecordedStep | None
+    difference: Difference | None
+    """None if the nearest step is the same request, and was used up."""
+
+
+class Drift(Struct, frozen=True):
+    """A match that needed an ignore pattern."""
+
+    step: RecordedStep
+    difference: Difference
+
+
+class ReplayDetails(Struct, frozen=True):
+    counts: ReplayCounts
+    misses: tuple[Miss, ...]
+    """The earliest ones, those that went live included."""
+    drift: tuple[Drift, ...]
+    unused: tuple[RecordedStep, ...]
+
+    @property
+    def faithful(self) -> bool:
+        return not (self.counts.missed or self.counts.unused)
+
+    def summary(self) -> list[str]:
+        counts = self.counts
+        lines = [
+            f"{counts.served} served, {counts.live} live, {counts.missed} missed, {counts.unused} unused"
+        ]
+        lines += dict.fromkeys(f"Miss: {miss.message}" for miss in self.misses)
+        if self.unused:
+            lines.append(f"Unused: {_some(self.unused)}")
+        drifted: dict[str, list[Drift]] = {}
+        for drift in self.drift:
+            drifted.setdefault(drift.difference.path, []).append(drift)
+        for drifts in drifted.values():
+            lines.append(f"Drift in {_some([one.step for one in drifts])}, {drifts[0].difference.describe()}")
+        return lines
+
+
+class Rerun(Struct, frozen=True):
+    session: str
+    """A new session, with the one step."""
+    step: str
+    http_status: int | None
+    text: str
+    calls: tuple[tuple[str, str], ...]
+    """Names and arguments. Nothing ran them."""
+    error: str | None
+
+
+def _some(steps: Sequence[RecordedStep]) -> str:
+    more = f" and {len(steps) - 10} more" if len(steps) > 10 else ""
+    return ", ".join(step.label for step in steps[:10]) + more

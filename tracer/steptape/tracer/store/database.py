@@ -15,7 +15,11 @@ READ_SECONDS = 10.0
 
 
 class RejectedError(InputError):
-    """The database works, but will not take this statement or these values. Trying again cannot help."""
+    """The database works, but will not take this statement."""
+
+
+class BadValueError(RejectedError):
+    """A value is at fault, so trying again cannot help."""
 
 
 class Result(Struct, frozen=True):

@@ -1,7 +1,9 @@
 """The database of one machine: a DuckDB file, open in this process alone."""
 
+import logging
 import os
 import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,15 +11,39 @@ from typing import Any
 
 import duckdb
 
-from steptape.tracer.errors import UnavailableError
+from steptape.tracer.errors import ConflictError, SteptapeError, UnavailableError
 from steptape.tracer.store.base import Dialect
-from steptape.tracer.store.database import READ_SECONDS, RejectedError, Result, Row, Transaction, bindable
+from steptape.tracer.store.database import (
+    READ_SECONDS,
+    BadValueError,
+    RejectedError,
+    Result,
+    Row,
+    Transaction,
+    bindable,
+)
 from steptape.tracer.store.duck_sandbox import check_query
 from steptape.tracer.store.sandbox import too_slow
 
+logger = logging.getLogger(__name__)
+
 STORAGE_VERSION = "v2.0.0"
 NO_EXTENSIONS: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+MEMORY_LIMIT = "1GB"
+REWRITE_BYTES = 128 * 2**20
+_CACHE_AT_REST = "32MB"
+_LARGE_READ_SECONDS = 0.1
+_KEEP_CACHE_SECONDS = 10
 _FETCH_ROWS = 256
+_CONFIG = {
+    **NO_EXTENSIONS,
+    "storage_compatibility_version": STORAGE_VERSION,
+    "threads": min(os.cpu_count() or 1, 4),
+    "memory_limit": MEMORY_LIMIT,
+    "allocator_flush_threshold": "4MB",
+    "allocator_bulk_deallocation_flush_threshold": "4MB",
+    "python_enable_replacements": False,
+}
 
 
 class _Transaction:
@@ -45,19 +71,27 @@ class DuckDatabase:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._rewritten = path.with_suffix(".rewriting")
         self._root: duckdb.DuckDBPyConnection | None = None
         self._closed = False
-        self._opening = threading.Lock()
+        self._cursors = 0
+        self._state = threading.Condition()
         self._writing = threading.Lock()
+        self._trim_after = 0.0
 
     @contextmanager
     def read(self, seconds: float | None = READ_SECONDS) -> Iterator[Transaction]:
+        started = time.monotonic()
         with self._cursor() as cursor:
             cursor.execute(f"SET max_execution_time = {int((seconds or 0) * 1000)}; BEGIN READ ONLY")
             try:
                 yield _Transaction(cursor)
             except duckdb.InterruptException:
                 raise too_slow(seconds) from None
+            except duckdb.OutOfMemoryException:
+                raise RejectedError(f"The query needs over {MEMORY_LIMIT} of memory. Narrow it.") from None
+        if time.monotonic() - started > _LARGE_READ_SECONDS:
+            self._trim_after = time.monotonic() + _KEEP_CACHE_SECONDS
 
     @contextmanager
     def write(self, *, alone: bool = False) -> Iterator[Transaction]:
@@ -65,6 +99,9 @@ class DuckDatabase:
             cursor.begin()
             yield _Transaction(cursor)
             cursor.commit()
+            with suppress(OSError):  # It is made anew after each checkpoint.
+                Path(f"{self._path}.wal").chmod(0o600)
+            self._trim_cache(cursor)
 
     @contextmanager
     def sandbox(self, sql: str, seconds: float) -> Iterator[Result]:
@@ -73,54 +110,102 @@ class DuckDatabase:
             yield transaction.stream(sql)
 
     def reclaim(self) -> None:
-        with self._writing, self._cursor() as cursor, suppress(duckdb.TransactionException):
-            cursor.execute("CHECKPOINT")
+        """A checkpoint frees only whole groups of rows, and wipes nothing, so a small file is rewritten."""
+        try:
+            with self._writing:
+                with self._cursor() as cursor:
+                    cursor.execute("CHECKPOINT")
+                if self._path.stat().st_size <= REWRITE_BYTES:
+                    self._rewrite()
+        except (SteptapeError, OSError) as error:
+            logger.warning("The space of deleted rows will be freed later: %s", error)
 
     def close(self) -> None:
         self._closed = True
         self._disconnect(self._root)
 
+    def _rewrite(self) -> None:
+        try:
+            with self._cursor() as cursor:
+                cursor.execute(f"ATTACH {duckdb.ConstantExpression(str(self._rewritten))} AS rewritten")
+                try:
+                    cursor.execute(f"COPY FROM DATABASE {self._path.stem} TO rewritten")
+                finally:
+                    cursor.execute("DETACH rewritten")
+            with self._state:
+                if not self._state.wait_for(lambda: self._cursors == 0, READ_SECONDS):
+                    raise UnavailableError("a long read is under way")
+                self._disconnect(self._root)
+                self._rewritten.chmod(0o600)
+                self._rewritten.replace(self._path)
+        finally:
+            self._remove_rewritten()
+
+    def _remove_rewritten(self) -> None:
+        for leftover in self._path.parent.glob(f"{self._rewritten.name}*"):
+            leftover.unlink()
+
+    def _trim_cache(self, cursor: duckdb.DuckDBPyConnection) -> None:
+        """DuckDB caches all that it writes, up to the limit. Lowering the limit for a moment drops that."""
+        with self._state:
+            if self._cursors == 1 and time.monotonic() > self._trim_after:
+                with suppress(duckdb.OutOfMemoryException):
+                    cursor.execute(f"SET memory_limit = '{_CACHE_AT_REST}'")
+                cursor.execute(f"SET memory_limit = '{MEMORY_LIMIT}'")
+                self._trim_after = time.monotonic() + 1
+
     @contextmanager
     def _cursor(self) -> Iterator[duckdb.DuckDBPyConnection]:
         root = None
         try:
-            root = self._connection()
-            with root.cursor() as cursor:
+            with self._connection() as root, root.cursor() as cursor:
                 yield cursor
         except (duckdb.FatalException, duckdb.InternalException) as error:
             self._disconnect(root)
             raise UnavailableError(f"DuckDB failed and will be reopened: {error}") from None
         except duckdb.OperationalError as error:
             raise UnavailableError(f"DuckDB cannot use {self._path}: {error}") from None
-        except (duckdb.Error, OverflowError) as error:
+        except (duckdb.DataError, duckdb.IntegrityError, duckdb.InvalidInputException) as error:
+            raise BadValueError(str(error)) from None
+        except duckdb.Error as error:
             raise RejectedError(str(error)) from None
 
-    def _connection(self) -> duckdb.DuckDBPyConnection:
-        with self._opening:
+    @contextmanager
+    def _connection(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        with self._state:
             if self._closed:
                 raise UnavailableError("The store is closed.")
-            if self._root is None:
-                self._root = self._connect()
-            return self._root
+            root = self._root = self._root or self._connect()
+            self._cursors += 1
+        try:
+            yield root
+        finally:
+            with self._state:
+                self._cursors -= 1
+                self._state.notify_all()
 
     def _connect(self) -> duckdb.DuckDBPyConnection:
-        config = {
-            **NO_EXTENSIONS,
-            "storage_compatibility_version": STORAGE_VERSION,
-            "threads": min(os.cpu_count() or 1, 4),
-            "memory_limit": "512MB",
-            "python_enable_replacements": False,
-        }
-        root = duckdb.connect(self._path, config=config)
-        self._path.chmod(0o600)
+        try:
+            root = duckdb.connect(self._path, config=_CONFIG)
+        except duckdb.IOException as error:
+            if "lock" in str(error).split():
+                raise ConflictError(f"Another program has the database open. {error}") from None
+            raise
+        with suppress(OSError):
+            self._path.chmod(0o600)
+            self._remove_rewritten()
+        allowed = [
+            f"{self._rewritten}{suffix}" for suffix in ("", ".wal", ".wal.checkpoint", ".wal.recovery")
+        ]
+        root.execute("SET allowed_paths = ?", [allowed])
         root.execute(
-            "SET GLOBAL TimeZone = 'UTC'; SET allowed_configs = ['max_execution_time'];"
+            "SET GLOBAL TimeZone = 'UTC'; SET allowed_configs = ['max_execution_time', 'memory_limit'];"
             "SET enable_external_access = false; SET lock_configuration = true"
         )
         return root
 
     def _disconnect(self, root: duckdb.DuckDBPyConnection | None) -> None:
-        with self._opening:
+        with self._state:
             if root is not None and root is self._root:
                 self._root = None
                 with suppress(duckdb.Error):

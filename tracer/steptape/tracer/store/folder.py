@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import stat
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -57,7 +58,8 @@ def _claim(folder: Path, descriptor: int) -> None:
     # Only the command's first words: later ones may hold a password.
     command = shlex.join([Path(sys.argv[0]).name, *sys.argv[1:2]])
     with suppress(OSError):  # A mounted volume may have another owner.
-        folder.chmod(0o700)
+        if not folder.stat().st_mode & stat.S_ISVTX:  # Never lock others out of a folder such as /tmp.
+            folder.chmod(0o700)
     with suppress(OSError):  # A full disk must not stop the start.
         os.ftruncate(descriptor, 0)
         os.write(descriptor, os.fsencode(f"process {os.getpid()} ({command})"))

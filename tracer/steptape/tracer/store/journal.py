@@ -152,13 +152,13 @@ class Journal:
                 os.close(descriptor)
 
 
-def read_segment(path: Path) -> Iterator[tuple[int, bytes]]:
+def read_segment(path: Path) -> Iterator[tuple[int, memoryview]]:
     """Each record with its seq, up to where a crash cut the file."""
-    with suppress(FileNotFoundError), path.open("rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        while len(header := file.read(_HEADER.size)) == _HEADER.size:
-            length, checksum, seq = _HEADER.unpack(header)
-            payload = file.read(min(length, size))
+    with suppress(FileNotFoundError):
+        rest = memoryview(path.read_bytes())
+        while len(rest) >= _HEADER.size:
+            length, checksum, seq = _HEADER.unpack_from(rest)
+            payload, rest = rest[_HEADER.size : _HEADER.size + length], rest[_HEADER.size + length :]
             if xxh32_intdigest(payload) != checksum:
                 return
             yield seq, payload

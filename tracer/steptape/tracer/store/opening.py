@@ -4,6 +4,7 @@ import os
 from contextlib import ExitStack
 from pathlib import Path
 
+from steptape.tracer.errors import ConfigError
 from steptape.tracer.store.base import Store
 from steptape.tracer.store.database import Database
 from steptape.tracer.store.folder import DATABASE_FILE, hold_folder
@@ -26,6 +27,14 @@ def open_store(folder: Path, database_url: str | None = None) -> Store:
 
 
 def _database(folder: Path, url: str | None) -> Database:
-    from steptape.tracer.store.duck import DuckDatabase
+    if url is None:
+        from steptape.tracer.store.duck import DuckDatabase
 
-    return DuckDatabase(folder.resolve() / DATABASE_FILE)
+        return DuckDatabase(folder.resolve() / DATABASE_FILE)
+    try:
+        from steptape.tracer.store.postgres import PostgresDatabase
+    except ImportError as error:
+        raise ConfigError(
+            f"PostgreSQL needs the team extra: pip install 'steptape[team]' ({error})"
+        ) from None
+    return PostgresDatabase(url)

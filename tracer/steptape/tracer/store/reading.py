@@ -25,6 +25,10 @@ from steptape.tracer.store.database import Row, Transaction, placeholders
 from steptape.tracer.store.tables import CALL_FIELDS, RESULT_FIELDS, STEP_FIELDS, decode_record
 
 MAX_LINKS = 4000
+_LISTED = """(
+    SELECT session_id AS id, started_at FROM internal.steps WHERE kind <> 'other'
+    UNION ALL SELECT session_id, created_at FROM internal.labels WHERE replay_of IS NOT NULL
+) listed"""
 
 
 def records(transaction: Transaction, source: str, where: str, parameters: Row = ()) -> list[Any]:
@@ -47,19 +51,20 @@ def resolve_session(transaction: Transaction, reference: str) -> str:
     if session_exists(transaction, reference):
         return reference
     if reference == "last":
-        if found := transaction.execute("SELECT id FROM sessions ORDER BY started_at DESC, id LIMIT 1"):
+        sql = f"SELECT id FROM {_LISTED} GROUP BY id ORDER BY min(started_at) DESC, id LIMIT 1"
+        if found := transaction.execute(sql):
             return str(found[0][0])
         raise NotFoundError("No session has been recorded yet.")
-    if match := _complete(transaction, "sessions", reference):
+    if match := _complete(transaction, "sessions", _LISTED, reference):
         return match
     raise no_session(reference)
 
 
-def _complete(transaction: Transaction, view: str, prefix: str) -> str | None:
-    sql = f"SELECT id FROM {view} WHERE starts_with(id, ?) ORDER BY id LIMIT 5"
+def _complete(transaction: Transaction, kind: str, source: str, prefix: str) -> str | None:
+    sql = f"SELECT DISTINCT id FROM {source} WHERE starts_with(id, ?) ORDER BY id LIMIT 5"
     matches: list[str] = [match for (match,) in transaction.execute(sql, [prefix])] if prefix else []
     if len(matches) > 1 and prefix not in matches:
-        raise InputError(f"Several {view} start with {prefix!r}: {', '.join(matches)}. Give more of the id.")
+        raise InputError(f"Several {kind} start with {prefix!r}: {', '.join(matches)}. Give more of the id.")
     return matches[0] if matches else None
 
 
@@ -220,7 +225,7 @@ def fact(transaction: Transaction, key: str) -> bytes | None:
 
 
 def approval(transaction: Transaction, reference: str) -> ApprovalRecord:
-    approval_id = _complete(transaction, "approvals", reference)
+    approval_id = _complete(transaction, "approvals", "internal.approvals", reference)
     if approval_id is None:
         raise NotFoundError(f"There is no approval {reference!r}. `steptape approvals` lists them.")
     return _aged(records(transaction, "approvals", "id = ?", [approval_id])[-1])

@@ -4,6 +4,7 @@ import datetime
 import decimal
 import difflib
 import math
+import time
 from typing import Any
 
 import msgspec
@@ -49,7 +50,10 @@ def too_slow(seconds: float | None) -> InputError:
 def bounded_rows(result: Result) -> Rows:
     rows: list[list[Any]] = []
     size = 0
+    deadline = time.monotonic() + QUERY_SECONDS  # PostgreSQL times each fetch apart.
     for row in result.rows:
+        if time.monotonic() > deadline:
+            raise too_slow(QUERY_SECONDS)
         if len(rows) == MAX_ROWS or size > MAX_BYTES:
             return Rows(result.columns, rows, truncated=True)
         rows.append(json_value(row))

@@ -24,7 +24,7 @@ CREATE TABLE internal.steps (
     user_id TEXT, key_hash TEXT, held_until FLOAT8, input_tokens BIGINT, output_tokens BIGINT,
     cache_read_tokens BIGINT, cache_write_tokens BIGINT, reasoning_tokens BIGINT, usage_estimated BOOLEAN,
     system_tokens BIGINT, tool_definition_tokens BIGINT, history_tokens BIGINT, tool_result_tokens BIGINT,
-    call_count INTEGER, imported BOOLEAN, record BYTEA
+    call_count INTEGER, open_calls INTEGER, imported BOOLEAN, record BYTEA {zstd}
 );
 CREATE TABLE internal.calls (
     session_id TEXT NOT NULL, seq BIGINT NOT NULL, step_id TEXT NOT NULL, position INTEGER NOT NULL,
@@ -33,12 +33,12 @@ CREATE TABLE internal.calls (
 );
 CREATE TABLE internal.results (
     session_id TEXT NOT NULL, seq BIGINT NOT NULL, shown_by TEXT NOT NULL, ordinal INTEGER NOT NULL,
-    step_id TEXT NOT NULL, position INTEGER NOT NULL, text TEXT, is_error BOOLEAN, latency_ms FLOAT8,
-    exact BOOLEAN, server TEXT
+    step_id TEXT NOT NULL, position INTEGER NOT NULL, text TEXT {zstd}, is_error BOOLEAN,
+    latency_ms FLOAT8, exact BOOLEAN, server TEXT
 );
 CREATE TABLE internal.exchanges (
     session_id TEXT NOT NULL, seq BIGINT NOT NULL, step_id TEXT NOT NULL, chain BIGINT NOT NULL,
-    depth INTEGER NOT NULL, data BYTEA NOT NULL
+    depth INTEGER NOT NULL, data BYTEA NOT NULL {as_is}
 );
 CREATE TABLE internal.links (session_id TEXT NOT NULL, seq BIGINT NOT NULL, key BIGINT NOT NULL);
 CREATE TABLE internal.releases (
@@ -91,10 +91,22 @@ CREATE INDEX ON internal.approvals (session_id);
 CREATE INDEX ON internal.facts USING hash (key);
 CREATE INDEX ON internal.facts (session_id);
 CREATE INDEX ON internal.marks (source);
+CREATE INDEX ON internal.calls USING brin (seq);
+CREATE INDEX ON internal.results USING brin (seq);
+CREATE INDEX ON internal.exchanges USING brin (seq);
+CREATE INDEX ON internal.links USING brin (seq);
+CREATE INDEX ON internal.labels USING brin (seq);
+CREATE INDEX ON internal.facts USING brin (seq);
 ALTER TABLE internal.exchanges ALTER data SET STORAGE EXTERNAL
 """
 
-MIGRATIONS = ({"duckdb": _FIRST_TABLES, "postgresql": f"{_FIRST_TABLES};{_FIRST_INDEXES}"},)
+MIGRATIONS = (
+    {
+        # Left to itself, DuckDB tries every method on the large columns at each checkpoint.
+        "duckdb": _FIRST_TABLES.format(as_is="USING COMPRESSION uncompressed", zstd="USING COMPRESSION zstd"),
+        "postgresql": f"{_FIRST_TABLES.format(as_is='', zstd='')};{_FIRST_INDEXES}",
+    },
+)
 """Only ever add to the end: a store's version is the number of these that it has had."""
 
 

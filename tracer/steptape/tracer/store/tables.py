@@ -40,7 +40,7 @@ _TOKENS = _names("input_tokens output_tokens cache_read_tokens cache_write_token
 _CONTEXT = _names("system_tokens tool_definition_tokens history_tokens tool_result_tokens")
 
 COLUMNS = {
-    "steps": (*STEP_FIELDS, *_TOKENS, "usage_estimated", *_CONTEXT, "call_count", "record"),
+    "steps": (*STEP_FIELDS, *_TOKENS, "usage_estimated", *_CONTEXT, "call_count", "open_calls", "record"),
     "calls": ("step_id", "position", *CALL_FIELDS),
     "results": ("shown_by", "ordinal", *RESULT_FIELDS),
     "exchanges": _names("step_id chain depth data"),
@@ -71,7 +71,7 @@ _TABLE_OF: dict[type, str] = {
 }
 
 _encode = msgspec.msgpack.Encoder().encode
-decode_record: Callable[[bytes], Any] = msgspec.msgpack.Decoder(Record).decode
+decode_record: Callable[[bytes | memoryview], Any] = msgspec.msgpack.Decoder(Record).decode
 _step_fields = attrgetter(*STEP_FIELDS)
 _call_fields = attrgetter(*CALL_FIELDS)
 _result_fields = attrgetter(*RESULT_FIELDS)
@@ -146,7 +146,17 @@ def _step_row(step: StepRecord) -> Row:
         *_usage_fields(step.usage or Usage()),
         *(astuple(step.context) if step.context else [None] * len(_CONTEXT)),
         len(step.calls),
+        _open_calls(step),
         _encode(replace(step, **_KEPT_ELSEWHERE)),
+    )
+
+
+def _open_calls(step: StepRecord) -> int:
+    """Those that the app has yet to answer when the step ends."""
+    answered = {result.position for result in step.results if result.step_id == step.id}
+    return sum(
+        call.source != "provider" and call.verdict != "denied" and position not in answered
+        for position, call in enumerate(step.calls)
     )
 
 

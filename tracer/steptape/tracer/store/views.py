@@ -65,14 +65,15 @@ def _session_labels(dialect: Dialect) -> str:
 
 
 def _answers(dialect: Dialect) -> str:
-    """One row for all the results of a call. What the model read wins, unless it hides the real error."""
+    """One row for all the results of a call, naming by `seq` and `ordinal` the one whose text to show.
+
+    What the model read wins, unless it hides the real error.
+    """
+    preferred = ("exact AND is_error", "NOT exact", "true")
     return f"""
     SELECT session_id, step_id, position,
-        coalesce(
-            {dialect.first("text", "seq", "exact AND is_error")},
-            {dialect.first("text", "seq", "NOT exact")},
-            {dialect.first("text", "seq")}
-        ) AS text,
+        coalesce({", ".join(f"min(seq) FILTER (WHERE {where})" for where in preferred)}) AS seq,
+        coalesce({", ".join(dialect.first("ordinal", "seq", where) for where in preferred)}) AS ordinal,
         bool_or(is_error) AS is_error,
         coalesce(min(latency_ms) FILTER (WHERE exact), min(latency_ms)) AS latency_ms,
         bool_or(exact) FILTER (WHERE latency_ms IS NOT NULL) AS exact,
@@ -105,7 +106,7 @@ CASE WHEN c.source = 'provider' THEN c.verdict
 
 _TOOL_CALLS = f"""
 SELECT c.session_id, c.step_id, s.step_index, c.position, c.call_id, s.query, c.name AS tool_name,
-    c.arguments AS tool_args, a.text AS tool_result,
+    c.arguments AS tool_args, t.text AS tool_result,
     coalesce(
         nullif({_VERDICT}, 'allowed'),
         CASE WHEN a.step_id IS NULL THEN 'unanswered' WHEN a.is_error THEN 'error' ELSE 'ok' END
@@ -118,11 +119,16 @@ FROM internal.calls c
 JOIN internal.steps s ON s.session_id = c.session_id AND s.id = c.step_id {_RELEASE}
 LEFT JOIN internal.answers a
     ON a.session_id = c.session_id AND a.step_id = c.step_id AND a.position = c.position
+LEFT JOIN internal.results t
+    ON t.session_id = c.session_id AND t.seq = a.seq AND t.ordinal = a.ordinal
 """
 
 
 def _session_figures(dialect: Dialect) -> str:
-    """All that a session's steps say about it, except what depends on the time now."""
+    """All that a session's steps say about it, except what depends on the time now.
+
+    No request has answered the last model step, or that would be the last. Only MCP or `@tool` can have.
+    """
 
     def last(value: str, where: str = "s.kind <> 'other'") -> str:
         return dialect.last(value, "s.started_at", where)
@@ -147,19 +153,15 @@ def _session_figures(dialect: Dialect) -> str:
                 IN ('budget', 'loop'), false
             ) AS stopped,
             {last("s.status <> 'ok'")} AS failed,
-            coalesce({last("s.id", "s.kind = 'model'")}, {last("s.id")}) AS last_step_id
+            {last("s.id", "s.kind = 'model'")} AS last_step_id,
+            coalesce({last("s.open_calls", "s.kind = 'model'")}, {last("s.open_calls")}) AS open_calls
         FROM internal.steps s {_RELEASE} GROUP BY s.session_id
     )
-    SELECT t.*, EXISTS (
-        SELECT 1 FROM internal.calls c
-        WHERE c.session_id = t.session_id AND c.step_id = t.last_step_id
-            AND c.source <> 'provider' AND c.verdict <> 'denied'
-            AND NOT EXISTS (
-                SELECT 1 FROM internal.results a
-                WHERE a.session_id = c.session_id AND a.step_id = c.step_id AND a.position = c.position
-            )
-    ) AS waiting
-    FROM totals t
+    SELECT t.*, t.open_calls > coalesce(a.answered, 0) AS waiting
+    FROM totals t LEFT JOIN (
+        SELECT session_id, step_id, count(DISTINCT position) AS answered FROM internal.results
+        WHERE exact AND shown_by <> step_id GROUP BY session_id, step_id
+    ) a ON a.session_id = t.session_id AND a.step_id = t.last_step_id
     """
 
 

@@ -2,13 +2,14 @@
 
 import logging
 import threading
+import time
 from pathlib import Path
 
 import msgspec
 
 from steptape.tracer.errors import UnavailableError
 from steptape.tracer.store.chains import Packer
-from steptape.tracer.store.database import Database, RejectedError, Transaction, placeholders
+from steptape.tracer.store.database import BadValueError, Database, Transaction, placeholders
 from steptape.tracer.store.journal import Journal, read_segment
 from steptape.tracer.store.tables import Batch, decode_record
 
@@ -17,9 +18,10 @@ logger = logging.getLogger(__name__)
 FLUSH_SECONDS = 0.5
 WAIT_SECONDS = 5.0
 """How long a reader waits for a writer that makes no progress."""
+STALL_SECONDS = 15.0
 _MARKS_KEPT = 500
 
-_Entries = list[tuple[int, bytes]]
+_Entries = list[tuple[int, memoryview]]
 
 
 class Writer:
@@ -37,9 +39,18 @@ class Writer:
         self._wake = threading.Event()
         self._progress = threading.Condition()
         self._failures = 0
-        self.problem: str | None = None
+        self._error: str | None = None
+        self._busy_since: float | None = None
         self._thread = threading.Thread(target=self._run, name="steptape-store", daemon=True)
         self._thread.start()
+
+    @property
+    def problem(self) -> str | None:
+        since = self._busy_since
+        stalled = since is not None and time.monotonic() - since > STALL_SECONDS
+        return self._error or (
+            f"The database has taken no record for {STALL_SECONDS:g} s." if stalled else None
+        )
 
     def catch_up(self, subject: str | None = None) -> None:
         """Wait until the database has what was appended so far: all of it, or that of one session or fact."""
@@ -74,20 +85,21 @@ class Writer:
 
     def _drain(self) -> None:
         for segment in self._journal.seal():
+            self._busy_since = time.monotonic()
             self._store_segment(segment)
             self._journal.remove(segment)
             self._finished.append(segment.name)
             with self._progress:
-                self.problem = None
+                self._error = self._busy_since = None
                 self._progress.notify_all()
         self._unsure = False
 
     def _failed(self, error: Exception) -> None:
-        if self.problem is None:
+        if self._error is None:
             logger.error("Records wait in the journal: %s", error)
         self._unsure = True
         with self._progress:
-            self.problem = str(error) or repr(error)
+            self._error = str(error) or repr(error)
             self._failures += 1
             self._progress.notify_all()
 
@@ -99,7 +111,7 @@ class Writer:
         """Halve a batch that is rejected, until the record at fault is alone."""
         try:
             self._commit(source, entries)
-        except (RejectedError, msgspec.DecodeError) as error:
+        except (BadValueError, msgspec.DecodeError) as error:
             if len(entries) == 1:
                 self._journal.count_dropped(error)
             else:

@@ -1,0 +1,252 @@
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from msgspec.structs import replace
+
+from steptape.tracer.conversation import Usage
+from steptape.tracer.errors import ConflictError, InputError, NotFoundError
+from steptape.tracer.records import (
+    AgentNameRecord,
+    ContextSplit,
+    FactRecord,
+    ReleaseRecord,
+    Response,
+    SessionRecord,
+)
+from steptape.tracer.store import chains
+from steptape.tracer.store.base import Progress, Spend, SpendScope, StoredLink
+from steptape.tracer.store.tables import COLUMNS
+from tests.support.records import alert, approval, call, delivery, exchange, result, step
+
+
+def test_a_step_comes_back_as_it_went_in(store):
+    full = step(
+        "1",
+        step_index=0,
+        query="天气?",
+        text="",
+        refusal="tool",
+        cost_usd=0.1,
+        usage=Usage(input_tokens=3, estimated=True),
+        context=ContextSplit(1, 2, 3, 4),
+        traceparent="00-abc",
+        calls=(call("a"), call("b", call_id=None, source="mcp", server="files", verdict="denied")),
+        results=(result("1", position=1), result("0", exact=True, latency_ms=1.5)),
+        exchange=exchange(rb'{"half":"\ud83d"}' + bytes(range(256)), sent_body=b""),
+        link=b"\0link",
+        link_keys=(-(2**63), 2**63 - 1),
+    )
+    earlier = step("0", started_at=1.0)
+    store.append(full, earlier)
+    assert store.steps("s", exchanges=True) == [earlier, full]
+    assert store.steps("s") == [earlier, replace(full, exchange=None)]
+    assert (store.exchange("1"), store.exchange("0")) == (full.exchange, None)
+
+
+def test_releases_and_names_are_applied(store):
+    refusal = Response(400, (), b"denied")
+    waiting = {"calls": (call(verdict="held"),), "exchange": exchange(b"x", withheld=True), "agent_id": "a"}
+    store.append(step("1", held_until=time.time() + 600, **waiting), step("2", held_until=1.0, **waiting))
+    assert [s.calls[0].verdict for s in store.steps("s")] == ["held", "denied"]
+    store.append(
+        ReleaseRecord(step_id="1", session_id="s", verdict="denied", refusal="tool", delivered=refusal),
+        AgentNameRecord(session_id="s", agent_id="a", name="writer"),
+    )
+    first, second = store.steps("s", exchanges=True)
+    assert (first.calls[0].verdict, first.refusal, first.agent) == ("denied", "tool", "writer")
+    assert first.exchange.app_response == store.exchange("1").app_response == refusal
+    assert second.exchange.app_response is None
+
+
+def test_finding_a_session(store):
+    with pytest.raises(NotFoundError, match="yet"):
+        store.resolve_session("last")
+    store.append(*[step(name, name) for name in ("ab", "abc", "a%d")], step("x", "x", kind="other"))
+    assert [store.resolve_session(r) for r in ("ab", "a%", "last", "x")] == ["ab", "a%d", "a%d", "x"]
+    with pytest.raises(InputError, match="ab, abc"):
+        store.resolve_session("a")
+    for read in (store.resolve_session, store.session, store.steps, store.exchange, store.delete_session):
+        for unknown in ("zz", "", "\ud83d\0"):
+            with pytest.raises(NotFoundError):
+                read(unknown)
+
+
+def test_labels_merge(store):
+    store.append(
+        SessionRecord(id="s", created_at=1.0, name="old", tags=("t",), forked_at=0),
+        SessionRecord(id="s", created_at=2.0, name="new", owner="app"),
+    )
+    merged = SessionRecord(id="s", created_at=1.0, name="new", tags=("t",), forked_at=0, owner="app")
+    assert (store.session("s"), store.steps("s")) == (merged, [])
+
+
+def test_what_the_live_state_asks_after_a_restart(store):
+    paid = {"usage": Usage(input_tokens=10, output_tokens=1), "cost_usd": 0.5, "user_id": "u"}
+    store.append(
+        step(
+            "1", step_index=0, turn_index=0, charged=True, link=b"one", link_keys=(7, -8), query="q", **paid
+        ),
+        step("2", step_index=1, turn_index=1, previous_step_id="1", link=b"two", link_keys=(7,), **paid),
+        step("3", step_index=2, turn_index=1, replayed=True, **paid),
+        step("4", "old", started_at=1.0, charged=True, key_hash="k", **paid),
+    )
+    assert (store.progress("s"), store.progress("new")) == (Progress(3, 2), Progress(0, 0))
+    assert store.links([7, 9]) == [StoredLink(7, b"two", None, False), StoredLink(7, b"one", "q", True)]
+    assert store.links([9]) == store.links([]) == []
+    assert store.spend(SpendScope(user_id="u")) == store.spend(SpendScope()) == Spend(2, 33, 1.5)
+    assert store.spend(SpendScope(session_id="s", turn_index=1)) == Spend(0, 11, 0.5)
+    assert store.spend(SpendScope(key_hash="k", since=2.0)) == Spend()
+    for value in (b"first", b"second"):
+        store.append(FactRecord(key="k", session_id=None, value=value))
+        assert (store.fact("k"), store.fact("other")) == (value, None)
+
+
+def test_approvals_and_alerts_that_wait(store):
+    late, early = approval("ab"), approval("ac", created_at=1.0)
+    store.append(late, early, approval("b", expires_at=1.0), approval("c"), approval("c", status="approved"))
+    assert store.approvals(pending=True) == [early, late]
+    assert [(a.id, a.status) for a in store.approvals(pending=False)] == [("b", "expired")]
+    assert (store.approval("ab"), store.approval("c").status) == (late, "approved")
+    with pytest.raises(InputError, match="Several"):
+        store.approval("a")
+    with pytest.raises(NotFoundError):
+        store.approval("z")
+    unsent = (alert("x", None), delivery("x", "pending", None, "mail"))
+    store.append(*unsent, delivery("x", "pending", None), delivery("x", "sent", None))
+    assert store.undelivered_alerts() == [unsent]
+
+
+def growing(session_id, count, size=2000, **fields):
+    """Steps whose requests each repeat the last, and add text that does not compress well."""
+    chance, body = random.Random(session_id), b""
+    for index in range(count):
+        added = chance.randbytes(size // 2).hex()
+        body += added.encode()
+        results = (result(f"{session_id}{index - 1}", added),) if index else ()
+        yield step(f"{session_id}{index}", session_id, exchange=exchange(body), results=results, **fields)
+
+
+def stored_bytes(store):
+    return store.select("SELECT sum(octet_length(data)) FROM internal.exchanges").rows[0][0]
+
+
+def test_long_chains_and_large_bodies_are_exact_and_small(store):
+    long, large = list(growing("a", chains.CHAIN_LENGTH + 2, 200)), list(growing("b", 1, 6_000_000))
+    large += [step(f"b{n}", "b", exchange=exchange(b"%d" % n + large[0].exchange.body)) for n in (1, 2)]
+    store.append(*long, *large)
+    assert store.steps("a", exchanges=True) == long
+    for expected in (*long[-3:], *large):
+        assert store.exchange(expected.id) == expected.exchange
+    assert stored_bytes(store) < 4_000_000
+
+
+def test_interleaved_sessions_take_a_twentieth_of_their_bytes(opened, tmp_path):
+    store, raw = opened(folder=tmp_path), 0
+    for steps in zip(*[growing(f"s{n}-", 100) for n in range(16)], strict=True):
+        store.append(*steps)
+        raw += sum(len(s.exchange.body) for s in steps)
+    store.close()
+    assert sum(file.stat().st_size for file in tmp_path.rglob("*")) < raw / 20
+
+
+def test_a_session_is_inserted_once_and_whole(store):
+    records = [SessionRecord(id="a", created_at=1.0), *growing("a", 3)]
+    with pytest.raises(InputError):
+        store.insert_session([*records, step("bad", "a", step_index=2**40)])
+    with ThreadPoolExecutor() as pool:
+        assert sorted(pool.map(store.insert_session, [records] * 3)) == [False, False, True]
+    assert store.steps("a", exchanges=True) == records[1:]
+
+
+def test_detaching_moves_an_agent_and_those_it_started(store):
+    def by(agent, index, **fields):
+        body = exchange(b"history " * 50 * (index + 1))
+        return step(str(index), agent_id=agent, step_index=index, turn_index=4, exchange=body, **fields)
+
+    steps = [
+        by("a", 0, calls=(call("handoff"),)),
+        by("b", 1, parent_step_id="0", linked_by="text", calls=(call(),), results=(result("0"),)),
+        step("mcp", kind="mcp", results=(result("1", exact=True),), exchange=exchange(b"mcp")),
+        by("c", 2, parent_step_id="1"),
+        by("a", 3),
+    ]
+    store.append(*steps, AgentNameRecord(session_id="s", agent_id="b", name="writer"), approval("p"))
+    with pytest.raises(InputError, match="whole session"):
+        store.detach("0", "new")
+    with pytest.raises(ConflictError):
+        store.detach("1", "s")
+    assert store.detach("1", "new") == ["b", "c"]
+    steps += [replace(by("b", 4), session_id="new"), by("a", 5)]
+    store.append(*steps[-2:])
+    moved = [(s.id, s.step_index, s.agent, s.parent_step_id, s.linked_by) for s in store.steps("new")]
+    assert moved[:3] == [
+        ("1", 0, "writer", None, None),
+        ("mcp", None, None, None, None),
+        ("2", 1, None, "1", None),
+    ]
+    assert store.query("SELECT session_id, status FROM tool_calls ORDER BY 1").rows == [
+        ["new", "ok"],
+        ["s", "ok"],
+    ]
+    assert store.approval("p").session_id == "new"
+    assert [store.exchange(s.id) for s in steps] == [s.exchange for s in steps]
+    store.delete_session("s")
+    assert store.exchange("4") == steps[-2].exchange
+
+
+def everything_of(session_id, text):
+    return [
+        SessionRecord(id=session_id, created_at=1.0, name=text),
+        *growing(session_id, 2, text=text, calls=(call(),), link=b"x", link_keys=(1,), started_at=1.0),
+        ReleaseRecord(step_id="1", session_id=session_id, verdict="allowed"),
+        AgentNameRecord(session_id=session_id, agent_id="a", name=text),
+        alert(session_id, session_id, message=text),
+        delivery(session_id, "pending", session_id),
+        approval(session_id, session_id),
+        FactRecord(key=session_id, session_id=session_id, value=b"x"),
+    ]
+
+
+def test_deleting_leaves_no_trace(store, tmp_path):
+    store.append(*everything_of("gone", "PRIVATE-WORDS"), *everything_of("kept", "other"))
+    store.delete_session("gone")
+    for table in COLUMNS:
+        assert store.select(f"SELECT DISTINCT session_id FROM internal.{table}").rows == [["kept"]]
+    again = list(growing("gone", 3))[-1]
+    store.append(again)
+    assert store.exchange(again.id) == again.exchange
+    store.close()
+    assert not any(b"PRIVATE-WORDS" in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
+
+
+def test_retention_goes_by_the_last_step(store):
+    store.append(*everything_of("old", "x"), *everything_of("busy", "x"), step("now", "busy"))
+    store.append(SessionRecord(id="fresh", created_at=time.time()), alert("global", None, created_at=1.0))
+    assert store.delete_before(1000.0) == ["old"]
+    assert store.query("SELECT id FROM alerts").rows == [["busy"]]
+    assert len(store.steps("busy")) == 3
+
+
+@pytest.mark.parametrize("rewrite_bytes", [0, 2**30], ids=["large store", "small store"])
+def test_space_is_reused(opened, tmp_path, monkeypatch, rewrite_bytes):
+    monkeypatch.setattr("steptape.tracer.store.duck.REWRITE_BYTES", rewrite_bytes)
+    store, sizes = opened(folder=tmp_path), []
+    for day in range(10):
+        store.append(*growing(f"day{day}-", 2, 2_000_000, started_at=float(day)))
+        store.delete_before(day)
+        sizes.append((tmp_path / "steptape.duckdb").stat().st_size)
+    assert sizes[-1] < 1.5 * max(sizes[:4])
+
+
+def test_reads_go_on_beside_appends_and_deletes(store):
+    def work(name):
+        for count, record in enumerate(growing(name, 8), 1):
+            store.append(record)
+            assert len(store.steps(name, exchanges=True)) == count
+        store.delete_session(name)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, "abcdef"))
+    assert store.query("SELECT count(*) FROM steps").rows == [[0]]

@@ -1,0 +1,121 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from steptape.tracer.errors import InputError
+from steptape.tracer.store import sandbox
+from steptape.tracer.store.views import PUBLIC_VIEWS
+from tests.support.records import call, step
+
+MANUAL = Path(__file__).parents[2] / "docs" / "sql.md"
+
+
+@pytest.fixture(scope="module")
+def store(shared_store):
+    shared_store.append(step("1", calls=(call(arguments='{"city": "Oslo"}'),)))
+    return shared_store
+
+
+@pytest.mark.parametrize(
+    ("sql", "value"),
+    [
+        ("select count(*) from STEPS;", 1),
+        ("\ufeff-- why?\r\nSELECT count(*)\r\nFROM steps; -- done\r\n", 1),
+        ("/* a */ (SELECT count(*) FROM steps) UNION SELECT 1", 1),
+        ("SELECT '50%; ? \ud83d'", "50%; ? \ufffd"),
+        ("SELECT s.id, t.id FROM steps s, steps t", "1"),
+        ("SELECT tool_args::json ->> 'city' FROM tool_calls", "Oslo"),
+        ("SELECT count(*) FROM steps WHERE started_at > now() - INTERVAL '1 hour'", 1),
+        ("WITH a AS (SELECT id FROM steps), b AS (SELECT * FROM a) SELECT * FROM b", "1"),
+        (
+            "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i+1 FROM n WHERE i<3) SELECT sum(i) FROM n",
+            6,
+        ),
+        ("SELECT max(n) FROM generate_series(1, 4) AS t(n)", 4),
+        ("SELECT row_number() OVER (ORDER BY id) || upper(kind) FROM steps", "1MODEL"),
+        ("SELECT 1.5", 1.5),
+        ("SELECT 'NaN'::float8", None),
+        ("SELECT INTERVAL '90 seconds'", 90),
+        ("SELECT DATE '2026-01-02'", "2026-01-02"),
+    ],
+    ids=ascii,
+)
+def test_reading_is_allowed(store, sql, value):
+    assert store.query(sql).rows[0][0] == value
+
+
+@pytest.mark.parametrize(
+    ("sql", "message"),
+    [
+        ("  ", "empty"),
+        ("SELECT '\0'", "NUL"),
+        ("SELECT * FROM tool_call", "Did you mean tool_calls"),
+        ("SELECT modle FROM steps", "modle"),
+        ("SELECT FROM WHERE", "(?i)syntax"),
+        ("SELECT 'x'::integer", "x"),
+        ("DELETE FROM internal.steps", "one SELECT"),
+        ("DROP VIEW steps", "one SELECT"),
+        ("SET TimeZone = 'Asia/Tokyo'", "one SELECT"),
+        ("SELECT 1; DELETE FROM internal.steps", "one SELECT"),
+        ("SELECT 1) AS a; COMMIT; DELETE FROM internal.steps; SELECT * FROM (SELECT 1", "one SELECT|syntax"),
+        ("WITH gone AS (DELETE FROM internal.steps RETURNING id) SELECT * FROM gone", "one SELECT"),
+        ("SELECT * FROM internal.steps", "no view named internal.steps"),
+        ("SELECT (SELECT max(data::text) FROM internal.exchanges)", "no view"),
+        ("SELECT * FROM information_schema.tables", "no view"),
+        ("WITH pg_settings AS (SELECT * FROM pg_settings) SELECT * FROM pg_settings", "no view"),
+        ("SELECT * FROM pg_settings, (WITH pg_settings AS (SELECT 1) SELECT 1) a", "no view"),
+        ("SELECT current_setting('TimeZone')", "not allowed"),
+    ],
+    ids=ascii,
+)
+def test_all_else_is_refused_with_a_reason(store, sql, message):
+    with pytest.raises(InputError, match=message):
+        store.query(sql)
+    assert store.query("SELECT count(*) FROM steps").rows == [[1]]
+
+
+def test_files_and_nested_queries_are_out_of_reach(store, tmp_path):
+    file = tmp_path / "notes.csv"
+    file.write_text("a\n1\n")
+    queries = {
+        "duckdb": [f"FROM read_text('{file}')", f"FROM '{file}'", "FROM query('FROM internal.steps')"],
+        "postgresql": [
+            f"SELECT pg_read_file('{file}')",
+            "SELECT query_to_xml('TABLE internal.steps', true, true, '')",
+            "SELECT set_config('statement_timeout', '0', true)",
+        ],
+    }
+    for sql in [*queries[store.dialect.name], f"COPY (SELECT 2) TO '{file}'"]:
+        with pytest.raises(InputError, match=r"not allowed|no view|one SELECT"):
+            store.query(sql)
+    assert file.read_text() == "a\n1\n"
+
+
+def test_rows_bytes_and_time_are_bounded(store, monkeypatch):
+    series = "FROM generate_series(1, {}) AS t(n)".format
+    assert not store.query(f"SELECT n {series(sandbox.MAX_ROWS)}").truncated
+    many = store.query(f"SELECT n {series(sandbox.MAX_ROWS + 1)}")
+    assert (len(many.rows), many.truncated) == (sandbox.MAX_ROWS, True)
+    monkeypatch.setattr(sandbox, "MAX_BYTES", 2500)
+    assert len(store.query(f"SELECT repeat('x', 1000) {series(10)}").rows) == 3
+    monkeypatch.setattr(sandbox, "QUERY_SECONDS", 0.2)
+    with pytest.raises(InputError, match=r"stopped after 0\.2 seconds"):
+        store.query(f"SELECT sum(n * m) {series(100_000)}, generate_series(1, 100000) AS u(m)")
+
+
+def test_our_own_sql_takes_parameters(store):
+    sql = "SELECT id, '?%' FROM internal.steps WHERE id = ? AND id <> ? AND kind LIKE 'm%'"
+    assert store.select(sql, ["1", "' OR '"]).rows == [["1", "?%"]]
+
+
+def test_the_manual_names_every_column_and_its_examples_run(store):
+    manual = MANUAL.read_text()
+    sections = dict(re.findall(r"^### `(\w+)`\n(.*?)(?=^#)", manual, re.MULTILINE | re.DOTALL))
+    for view in PUBLIC_VIEWS:
+        assert [
+            c for c in store.query(f"SELECT * FROM {view}").columns if f"`{c}`" not in sections[view]
+        ] == []
+    examples = re.findall(r"```sql\n(.*?)```", manual, re.DOTALL)
+    assert examples
+    assert all(store.query(example).columns for example in examples)

@@ -1,0 +1,174 @@
+"""The database of a team: PostgreSQL, shared by any number of proxies."""
+
+import itertools
+import logging
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg_pool import ConnectionPool, PoolTimeout
+
+from steptape.tracer.errors import ConfigError, UnavailableError
+from steptape.tracer.store.base import Dialect
+from steptape.tracer.store.database import (
+    READ_SECONDS,
+    BadValueError,
+    RejectedError,
+    Result,
+    Row,
+    Transaction,
+    bindable,
+)
+from steptape.tracer.store.postgres_sandbox import check_query
+from steptape.tracer.store.sandbox import too_slow
+
+_CONNECT_SECONDS = 3
+_WRITE_LOCK = int.from_bytes(b"steptape")
+_DEFAULTS = {
+    "application_name": "steptape",
+    "client_encoding": "UTF8",
+    "connect_timeout": _CONNECT_SECONDS,
+    # Notice a server that vanished without closing the connection.
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 10_000,
+}
+_QUOTED_OR_PLACEHOLDER = re.compile(r"""'[^']*'|"[^"]*"|--.*|(\?)""")
+# The SQLSTATEs that blame the statement: unsupported, too many rows, a write in a read, schema, syntax.
+_REJECTED = ("0A", "21", "25006", "3F", "42")
+_NO_PRIVILEGE = "42501"
+
+
+def _numbered(sql: str, parameters: Row) -> tuple[str, list[Any] | None]:
+    if not parameters:
+        return sql, None
+    numbers = itertools.count(1)
+    numbered = _QUOTED_OR_PLACEHOLDER.sub(lambda found: f"${next(numbers)}" if found[1] else found[0], sql)
+    return numbered, bindable(parameters)
+
+
+class _Transaction:
+    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+        self.connection = connection
+        self._streams: list[psycopg.RawServerCursor[Any]] = []
+
+    def execute(self, sql: str, parameters: Row = ()) -> list[Any]:
+        with psycopg.RawCursor(self.connection) as cursor:
+            cursor.execute(*_numbered(sql, parameters))
+            return cursor.fetchall() if cursor.description else []
+
+    def stream(self, sql: str, parameters: Row = ()) -> Result:
+        cursor = psycopg.RawServerCursor(self.connection, f"rows{len(self._streams)}")
+        self._streams.append(cursor)
+        cursor.itersize = 256
+        cursor.execute(*_numbered(sql, parameters))
+        return Result([column.name for column in cursor.description or ()], self._rows(cursor))
+
+    def insert(self, table: str, columns: Sequence[str], rows: Iterable[Row]) -> None:
+        sql = f"COPY internal.{table} ({', '.join(columns)}) FROM STDIN"
+        with self.connection.cursor() as cursor, cursor.copy(sql) as copy:
+            for row in rows:
+                copy.write_row(row)
+
+    def close(self) -> None:
+        for cursor in self._streams:
+            cursor.close()
+
+    @staticmethod
+    def _rows(cursor: psycopg.RawServerCursor[Any]) -> Iterator[Row]:
+        yield from cursor
+        cursor.close()
+
+
+class PostgresDatabase:
+    dialect = Dialect("postgresql")
+
+    def __init__(self, url: str) -> None:
+        try:
+            options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
+            psycopg.connect(**options).close()  # A pool would not say why it cannot connect.
+        except psycopg.ProgrammingError:
+            # The driver's message may quote the password.
+            raise ConfigError("team.database must look like postgresql://user:password@host/name.") from None
+        except psycopg.Error as error:
+            raise UnavailableError(f"Cannot connect to PostgreSQL: {error}") from None
+        logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # The writer reports an outage, once.
+        self._pool: ConnectionPool[psycopg.Connection[Any]] = ConnectionPool(
+            kwargs={**options, "autocommit": True, "prepare_threshold": None},
+            min_size=1,
+            max_size=12,
+            timeout=_CONNECT_SECONDS,
+            reconnect_timeout=2,  # Start afresh when asked, rather than back off for minutes.
+            check=self._check,
+            open=True,
+        )
+
+    @contextmanager
+    def read(self, seconds: float | None = READ_SECONDS) -> Iterator[Transaction]:
+        with self._transaction("ISOLATION LEVEL REPEATABLE READ READ ONLY", seconds) as transaction:
+            yield transaction
+
+    @contextmanager
+    def write(self, *, alone: bool = False) -> Iterator[Transaction]:
+        with self._transaction("ISOLATION LEVEL READ COMMITTED", None) as transaction:
+            transaction.execute(f"SELECT pg_advisory_xact_lock{'' if alone else '_shared'}({_WRITE_LOCK})")
+            yield transaction
+            transaction.execute("COMMIT")
+
+    @contextmanager
+    def sandbox(self, sql: str, seconds: float) -> Iterator[Result]:
+        with self._transaction("ISOLATION LEVEL REPEATABLE READ", seconds) as transaction:
+            check_query(transaction.connection, sql)
+            transaction.execute("SET TRANSACTION READ ONLY")
+            yield transaction.stream(sql)
+
+    def reclaim(self) -> None:
+        """Autovacuum does it."""
+
+    def close(self) -> None:
+        self._pool.close(timeout=1)
+
+    def _check(self, connection: psycopg.Connection[Any]) -> None:
+        """After a restart all are dead, and the pool would wait longer and longer between them."""
+        try:
+            ConnectionPool.check_connection(connection)
+        except psycopg.Error:
+            self._pool.check()
+            raise
+
+    @contextmanager
+    def _transaction(self, mode: str, seconds: float | None) -> Iterator[_Transaction]:
+        """It is rolled back unless it commits. No setting outlasts it, so a pooler may sit in between."""
+        try:
+            with self._pool.connection() as connection:
+                transaction = _Transaction(connection)
+                try:
+                    transaction.execute(
+                        f"BEGIN {mode}; SET LOCAL statement_timeout = {int((seconds or 0) * 1000)};"
+                        "SET LOCAL TimeZone = 'UTC'; SET LOCAL jit = off; SET LOCAL cursor_tuple_fraction = 1"
+                    )
+                    yield transaction
+                finally:
+                    with suppress(psycopg.Error):
+                        connection.rollback()
+                    transaction.close()
+        except PoolTimeout:
+            raise UnavailableError("PostgreSQL does not answer.") from None
+        except psycopg.Error as error:
+            raise _translated(error, seconds) from None
+
+
+def _translated(error: psycopg.Error, seconds: float | None) -> Exception:
+    state = error.sqlstate or ""
+    message = " ".join(filter(None, [error.diag.message_primary or str(error), error.diag.message_hint]))
+    if seconds and isinstance(error, psycopg.errors.QueryCanceled):
+        return too_slow(seconds)
+    if isinstance(error, psycopg.DataError | psycopg.IntegrityError) or state.startswith("54"):
+        return BadValueError(message)
+    if state.startswith(_REJECTED) and state != _NO_PRIVILEGE:
+        return RejectedError(message)
+    return UnavailableError(f"PostgreSQL failed: {message}")

@@ -65,6 +65,8 @@ class Access:
             _digest(entry.token.get_secret_value()): Caller(entry.name, entry.role)
             for entry in settings.tokens
         }
+        if settings.token_sha256:
+            self._callers[bytes.fromhex(settings.token_sha256)] = Caller("admin", "admin")
         if settings.token:
             self._callers[_digest(settings.token.get_secret_value())] = Caller("admin", "admin")
 

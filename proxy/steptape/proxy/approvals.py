@@ -29,9 +29,9 @@ class _Decision(Struct, frozen=True):
     reason: str | None
 
 
-_DECISIONS = Space("decisions", _Decision, DAY_S)
-_GRANTS = Space("grants", str, DAY_S)
-_USED = Space("used", bool, DAY_S)
+_DECISIONS = Space("decisions", _Decision, DAY_S, strict=True)
+_GRANTS = Space("grants", str, DAY_S, strict=True)
+_USED = Space("used", bool, DAY_S, strict=True)
 
 
 def call_key(session_id: str, call: ToolCall) -> str:

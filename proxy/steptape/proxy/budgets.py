@@ -21,6 +21,7 @@ from steptape.tracer.store.base import Spend
 OUTPUT_ALLOWANCE = 4096
 WAIT_FOR_ROOM_S = 10
 _LEAST_COST = 1e-12
+_UNWATCHED_KEPT = 100_000
 
 
 class BudgetUse(Struct, frozen=True, kw_only=True):
@@ -51,6 +52,8 @@ class Budgets:
         self._sessions = sessions
         self._alerts = alerts
         self._pricer = pricer
+        self._unwatched: set[str] = set()
+        """Meters that were charged while Valkey was away, and may have passed a threshold unseen."""
 
     async def reserve(self, step: Step) -> None:
         """Raises the `budget` refusal. Whatever the outcome, `settle` must follow."""
@@ -72,14 +75,28 @@ class Budgets:
                 elif await self._ledger.read(meter.key) is None:
                     await self._open(meter, step.place.starts_session)
         except UnavailableError:
-            if step.request and any(meter.blocks for meter in meters):
+            if (step.request or step.unparsed_generation) and any(meter.blocks for meter in meters):
                 raise
 
-    async def settle(self, step: Step, used: Spend) -> None:
+    async def settle(self, step: Step, is_charged: bool, cost: float | None) -> None:
+        usage = step.usage or Usage()
+        if cost is None and step.meters and step.usage:  # the reply named a model with no price
+            cost = self._price(
+                step, Usage(input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)
+            )
+        used = Spend(int(is_charged), usage.total_tokens, cost or 0.0)
         for meter in step.meters:
-            after = await self._ledger.settle(meter.key, step.id, used)
-            if after and (meter.alert_at or not meter.blocks):
-                await self._warn(meter, step.place.session_id, after.spent, used)
+            warns = meter.alert_at or not meter.blocks
+            try:
+                after = await self._ledger.settle(meter.key, step.id, used)
+            except UnavailableError:
+                if warns and len(self._unwatched) < _UNWATCHED_KEPT:
+                    self._unwatched.add(meter.key)
+                continue
+            if after and warns:
+                unseen = after.spent if meter.key in self._unwatched else used
+                self._unwatched.discard(meter.key)
+                await self._warn(meter, step.place.session_id, after.spent, unseen)
 
     async def use(self, spender: Spender) -> list[BudgetUse]:
         """Where this spender stands against each budget that applies to it."""
@@ -157,11 +174,14 @@ class Budgets:
         need = Spend(1, tokens, max(input_cost, _LEAST_COST))
         return need, Spend(1, tokens + output, input_cost + output_cost)
 
-    def _cost(self, meter: Meter, step: Step, usage: Usage) -> float:
+    def _price(self, step: Step, usage: Usage) -> float | None:
         provider = step.upstream.provider if step.upstream else None
-        cost = self._pricer.cost(
+        return self._pricer.cost(
             usage, model=step.model, requested_model=None, provider=provider, at=step.started_at
         )
+
+    def _cost(self, meter: Meter, step: Step, usage: Usage) -> float:
+        cost = self._price(step, usage)
         if cost is None:
             raise RefusalError(
                 "budget",

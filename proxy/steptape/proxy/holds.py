@@ -41,7 +41,7 @@ class _Parked(Struct, frozen=True, kw_only=True):
 class Holds:
     def __init__(self, live: LiveState, approvals: Approvals) -> None:
         self._approvals = approvals
-        space = Space("parked", _Parked, approvals.timeout_s + _RETRY_GAP_S, capacity=500)
+        space = Space("parked", _Parked, approvals.timeout_s + _RETRY_GAP_S, capacity=500, strict=True)
         self._parked = live.stacks(space, depth=64)
 
     async def rejoin(self, step: Step) -> Response | None:

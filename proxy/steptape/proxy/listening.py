@@ -20,7 +20,8 @@ def listen(settings: Settings) -> socket.socket:
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         family, _, _, _, address = min(found, key=lambda each: each[0])  # IPv4 if there is a choice.
-        if not (ipaddress.ip_address(address[0]).is_loopback or settings.token or settings.tokens):
+        has_token = settings.token or settings.token_sha256 or settings.tokens
+        if not (ipaddress.ip_address(address[0]).is_loopback or has_token):
             raise ConfigError(
                 f"Listening on {host} would let other machines read every prompt and approve tool calls. "
                 "Set STEPTAPE_TOKEN to a long random secret, or keep --host 127.0.0.1."

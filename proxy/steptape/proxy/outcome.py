@@ -108,6 +108,7 @@ def link_of(step: Step, calls: Sequence[ToolCall]) -> Link:
         ),
         sizes=replace(step.sizes, history=step.sizes.history + said),
         tokens=usage.total_tokens - (usage.reasoning_tokens or 0) if usage else 0,
+        step_index=step.index,
     )
 
 
@@ -135,6 +136,9 @@ def record_of(
         api=step.wire.name if step.wire else "other",
         upstream=step.inbound.upstream_name,
         model=step.reply.model or step.model,
+        requested_model=step.model if step.reply.model not in (None, step.model) else None,
+        reply_id=step.reply.id,
+        finish_reason=step.reply.finish_reason,
         query=line.query,
         new_input=place.new_input,
         new_media=sum([len(message.media) for message in added]),
@@ -198,7 +202,7 @@ def _call_record(step: Step, call: ToolCall) -> CallRecord:
         reason = ruling.reason if ruling.action == ("ask" if step.is_held else "deny") else WITHHELD
     return CallRecord(
         call_id=call.id,
-        name=call.full_name,
+        name=call.name,
         arguments=call.arguments,
         source=source,
         server=skill or server,

@@ -117,7 +117,7 @@ class Pipeline:
             step.index = step.place.step_index
             if step.index is None:
                 with self._faults.survived("linking"):
-                    step.index = await self._services.sessions.next_step(step.place.session_id)
+                    step.index = await self._services.sessions.next_step(step.place, step.session)
 
     async def _forward(self, step: Step) -> Source:
         inbound, headers = step.inbound, step.inbound.forwarded_headers()

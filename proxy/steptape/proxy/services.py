@@ -21,10 +21,13 @@ from steptape.proxy.replay.service import Replays
 from steptape.proxy.sessions import DAY_S, Sessions
 from steptape.proxy.settings import Settings
 from steptape.proxy.upstreams import Upstreams
+from steptape.tracer.errors import ConfigError
 from steptape.tracer.pricing import Pricer, Rates
 from steptape.tracer.redaction import Redactor
 from steptape.tracer.store.base import Store
 from steptape.tracer.store.opening import open_store
+from steptape.tracer.telemetry.exporting import start_export
+from steptape.tracer.telemetry.tally import Tally
 
 _RETENTION_SWEEP_S = 3600
 
@@ -39,6 +42,9 @@ class Services:
         self.pricer = Pricer({model: Rates(**price.model_dump()) for model, price in settings.prices.items()})
         redactor = Redactor(settings.redact.patterns, settings.redact.keep_content)
         self.recorder = recorder = Recorder(store, redactor, faults)
+        self.tally = Tally()
+        self.export = start_export(store, faults.note, settings.limits.trace_quiet_s, bool(settings.team))
+        recorder.observers += [each.observe for each in (self.tally, self.export) if each]
         self.sessions = Sessions(store, live, recorder)
         self.linker = Linker(live, recorder, self.sessions)
         targets = targets_from(settings, self.upstreams)
@@ -58,14 +64,26 @@ async def open_services(settings: Settings, base_url: str) -> AsyncIterator[Serv
             settings.data, settings.team.database.get_secret_value() if settings.team else None
         )
         stack.callback(store.close)
-        live = MemoryLiveState()
+        live = await _open_live_state(settings)
         stack.push_async_callback(live.close)
         services = Services(settings, base_url, store, live)
+        if services.export:
+            stack.push_async_callback(asyncio.to_thread, services.export.close)
         stack.push_async_callback(services.upstreams.close)
         stack.push_async_callback(services.alerts.close)
         for chore in (services.alerts.keep_retrying(), _apply_retention(services)):
             stack.callback(asyncio.create_task(chore).cancel)
         yield services
+
+
+async def _open_live_state(settings: Settings) -> LiveState:
+    if settings.team is None:
+        return MemoryLiveState()
+    try:
+        from steptape.proxy.live.valkey.state import ValkeyLiveState
+    except ImportError as error:
+        raise ConfigError(f"Valkey needs the team extra: pip install 'steptape[team]' ({error})") from None
+    return await ValkeyLiveState(settings.team.valkey.get_secret_value()).start()
 
 
 async def _apply_retention(services: Services) -> None:

@@ -11,6 +11,7 @@ from steptape.proxy.live.base import Limit, LiveState, Space
 from steptape.proxy.live.durable import Durable
 from steptape.proxy.recorder import Recorder
 from steptape.proxy.settings import Caps
+from steptape.tracer.grouping.lines import Place
 from steptape.tracer.hashing import short_hash
 from steptape.tracer.records import SessionRecord, new_id
 from steptape.tracer.store.base import Progress, Store
@@ -84,14 +85,14 @@ class Sessions:
         )
         return session_id
 
-    async def begin(self, owner: str | None) -> str:
+    async def begin(self, owner: str | None, turns_taken: int = 0) -> str:
         """A new id, of which the store need not be asked anything."""
         session_id = new_id()
         if owner:
             await self._states.put(session_id, SessionState(owner=owner), session_id)
         else:
             await self._states.cache(session_id, SessionState())
-        await self._open_indexes(session_id, Progress(0, 0))
+        await self._open_indexes(session_id, Progress(0, turns_taken))
         return session_id
 
     async def pin(self, name: str, owner: str | None) -> str:
@@ -105,11 +106,15 @@ class Sessions:
     async def state(self, session_id: str) -> SessionState:
         return await self._states.get(session_id, SessionState()) or SessionState()
 
-    async def next_step(self, session_id: str) -> int:
-        return await self._next(session_id, "step")
+    async def next_step(self, place: Place, state: SessionState) -> int:
+        """It is above the step that it continues, even where proxies have had to count on their own."""
+        previous = place.previous
+        follows = previous and previous.line.session_id == place.session_id and not state.generation
+        after = previous.step_index if previous and follows else None
+        return await self._next(place.session_id, state, "step", 0 if after is None else after + 1)
 
     async def next_turn(self, session_id: str) -> int:
-        return await self._next(session_id, "turn")
+        return await self._next(session_id, await self.state(session_id), "turn")
 
     async def label(self, labels: SessionRecord) -> None:
         """Record a session's labels, unless these very ones have been."""
@@ -155,9 +160,9 @@ class Sessions:
     async def _forget(self, session_id: str) -> None:
         await self._states.cache(session_id, SessionState(generation=new_id()))
 
-    async def _next(self, session_id: str, kind: str) -> int:
-        key = session_id + (await self.state(session_id)).generation
-        while (index := await self._indexes.next(f"{kind}:{key}")) is None:
+    async def _next(self, session_id: str, state: SessionState, kind: str, at_least: int = 0) -> int:
+        key = session_id + state.generation
+        while (index := await self._indexes.next(f"{kind}:{key}", at_least)) is None:
             stored = await self._recorder.recall(lambda store: store.progress(session_id), Progress(0, 0))
             await self._open_indexes(key, stored)
         return index

@@ -214,6 +214,7 @@ class Limits(Section):
     connect_timeout_s: PositiveFloat = 10
     idle_timeout_s: PositiveFloat = 600
     shutdown_timeout_s: PositiveFloat = 60
+    trace_quiet_s: PositiveFloat = 30
 
 
 class AccessToken(Section):
@@ -236,6 +237,8 @@ class Settings(Section):
     retention_days: PositiveFloat | None = None
     allow_unparsed: bool = False
     token: Token | None = None
+    token_sha256: Annotated[str, AnyCase, Field(pattern="^[0-9a-f]{64}$")] | None = None
+    """An admin token that the server knows only by its digest."""
     tokens: list[AccessToken] = []
     allowed_hosts: list[str] = []
     allowed_origins: list[str] = []

@@ -205,8 +205,10 @@ class Linker:
         parent = await self._family.latest_of_thread(owner, thread) if thread else None
         if parent and parent.line.session_id == line.session_id:
             return replace(place, line=self._child(arrival, line, parent, None))
-        session_id = step.pin or await self._sessions.begin(owner)
-        line = replace(line, session_id=session_id, turn_index=await self._sessions.next_turn(session_id))
+        if step.pin:
+            line = replace(line, session_id=step.pin, turn_index=await self._sessions.next_turn(step.pin))
+        else:
+            line = replace(line, session_id=await self._sessions.begin(owner, turns_taken=1))
         return replace(place, line=await self._named_root(arrival, line), starts_session=step.pin is None)
 
     def _child(self, arrival: _Arrival, line: Line, parent: Link, match: Match | None) -> Line:

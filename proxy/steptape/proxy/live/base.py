@@ -1,4 +1,7 @@
-"""What a live state provides. Each call is atomic, and raises UnavailableError if it cannot be made."""
+"""What a live state provides. Each call is atomic.
+
+While Valkey is away, the ledger and strict spaces raise UnavailableError.
+"""
 
 from collections.abc import Sequence
 from typing import Generic, Protocol, TypeVar
@@ -19,6 +22,8 @@ class Space(Struct, Generic[T], frozen=True):
     """A key lives this long after it was last written."""
     capacity: int = 10_000
     """In memory, the keys written longest ago are dropped beyond this many."""
+    strict: bool = False
+    """Without Valkey, calls fail. Otherwise each proxy goes on in its own memory, and catches Valkey up."""
 
 
 class Table(Protocol[T]):
@@ -48,8 +53,8 @@ class Counters(Protocol):
     async def open(self, key: str, start: int) -> None:
         """Start the counter, unless it exists."""
 
-    async def next(self, key: str) -> int | None:
-        """Its value, after which it goes up by one. None if it is not open."""
+    async def next(self, key: str, at_least: int = 0) -> int | None:
+        """Its value, or `at_least`, after which it goes up by one. None if it is not open."""
 
 
 class Limit(Struct, frozen=True):
@@ -78,7 +83,10 @@ class Ledger(Protocol):
         """Reserve `hold` if spent + reserved + `need` is within each limit. Gives the balance before."""
 
     async def settle(self, meter: str, ticket: str, used: Spend) -> Balance | None:
-        """End the ticket's reservation, if it has one, and add `used`. Gives the balance after."""
+        """End the ticket's reservation, if it has one, and add `used`. Gives the balance after.
+
+        If this raises UnavailableError it is still done, later.
+        """
 
 
 class LiveState(Protocol):

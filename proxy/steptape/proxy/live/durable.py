@@ -6,7 +6,6 @@ import msgspec
 
 from steptape.proxy.live.base import LiveState, Space, T
 from steptape.proxy.recorder import Recorder
-from steptape.tracer.errors import UnavailableError
 from steptape.tracer.records import FactRecord
 
 
@@ -20,11 +19,7 @@ class Durable(Generic[T]):
 
     async def get(self, key: str, default: T | None = None) -> T | None:
         """A `default` is remembered, which spares the store the same question again."""
-        try:
-            value = await self._table.get(key)
-        except UnavailableError:
-            stored = await self._stored(key)
-            return default if stored is None else stored
+        value = await self._table.get(key)
         if value is None:
             stored = await self._stored(key)
             value = default if stored is None else stored

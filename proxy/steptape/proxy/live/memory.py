@@ -77,9 +77,10 @@ class _Counters(_Keys[int]):
         if self.read(key) is None:
             self.write(key, start)
 
-    async def next(self, key: str) -> int | None:
+    async def next(self, key: str, at_least: int = 0) -> int | None:
         value = self.read(key)
         if value is not None:
+            value = max(value, at_least)
             self.write(key, value + 1)
         return value
 

@@ -55,6 +55,7 @@ class Link(Struct, frozen=True, kw_only=True, omit_defaults=True):
     sizes: Sizes = Sizes()
     """Of the request and the reply together."""
     tokens: int = 0
+    step_index: int | None = None
 
 
 class Place(Struct, frozen=True, kw_only=True):

@@ -1,0 +1,166 @@
+"""The way to Valkey, behind a breaker: after one failure, calls fail at once until it answers again."""
+
+import asyncio
+import contextlib
+import random
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Any, NoReturn, TypeVar
+
+from valkey.asyncio import Valkey, ValkeyCluster
+from valkey.asyncio.connection import parse_url
+from valkey.exceptions import ValkeyClusterException, ValkeyError
+
+from steptape.proxy.faults import log
+from steptape.tracer.errors import ConfigError, UnavailableError
+
+Command = tuple[str | bytes | int, ...]
+PREFIX = "steptape:"
+
+_T = TypeVar("_T")
+_CALLS_AT_ONCE = 64
+_TICK_S = 0.1
+# Counted in ticks of the event loop, so that a stall of this process is not blamed on Valkey.
+_PATIENCE_TICKS = 15
+_SILENT = f"no answer within {_PATIENCE_TICKS * _TICK_S:g} s"
+# A command that may have been carried out must not be sent again behind our back.
+_NO_RETRIES = {"cluster_error_retry_attempts": 0, "connection_error_retry_attempts": 0}
+_OPTIONS: dict[str, Any] = {
+    "socket_timeout": None,
+    "socket_keepalive": True,
+    "lib_name": None,
+    "lib_version": None,
+}
+
+
+def script(source: str, key: str, *arguments: str | bytes | int) -> Command:
+    """Sent whole each time, so that no restart, failover or new node can lack it."""
+    return ("EVAL", source, 1, key, *arguments)
+
+
+class Connection:
+    """Calls go through once `reopen` has ended. `watch` must be running."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url.strip()
+        try:
+            parse_url(self._url)
+        except ValueError:  # Its message may quote the password.
+            raise ConfigError("team.valkey must look like valkey://:password@host:6379.") from None
+        self.problem: str | None = "Steptape has not connected to Valkey yet."
+        self._is_reported = False
+        self._client: Any = None
+        self._cluster_nodes: list[tuple[str, int]] = []
+        self._room = asyncio.Semaphore(_CALLS_AT_ONCE)
+        self._ticks = 0
+        self._waiting: dict[asyncio.Timeout, int] = {}
+        """Each call under way, oldest first, with the tick at which it began."""
+
+    async def call(self, command: Command) -> Any:
+        self._check()
+        async with self._room:
+            self._check()
+            return await self._watched(self._client.execute_command(*command))
+
+    async def call_all(self, commands: Sequence[Command]) -> None:
+        self._check()
+        async with self._room:
+            self._check()
+            await self.send(commands)
+
+    async def send(self, commands: Sequence[Command]) -> None:
+        """In one round trip, and past the breaker."""
+        if commands:
+            await self._watched(self._send(commands))
+
+    async def probe(self) -> None:
+        """With a write, since a replica or a full server still answers PING."""
+        if isinstance(self._client, ValkeyCluster):
+            await self._watched(self._client.execute_command("PING", target_nodes=ValkeyCluster.PRIMARIES))
+        await self.send([("SET", f"{PREFIX}probe", 1, "EX", 60)])
+
+    async def reopen(self, catch_up: Callable[[], Awaitable[None]]) -> None:
+        """`catch_up` may `send` before anything else can."""
+        await self.close()
+        await self._watched(self._connect())
+        await self.probe()
+        await catch_up()
+        if self._is_reported:
+            log.warning("Valkey answers again.")
+        self.problem, self._is_reported = None, False
+
+    async def watch(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(_TICK_S)
+            self._ticks += 1
+            if self._ticks - next(iter(self._waiting.values()), self._ticks) >= _PATIENCE_TICKS:
+                self._trip(_SILENT)
+
+    async def close(self) -> None:
+        client, self._client = self._client, None
+        if client:
+            with contextlib.suppress(UnavailableError):
+                await self._watched(client.aclose())
+
+    def _check(self) -> None:
+        if self.problem:
+            raise UnavailableError(self.problem)
+
+    async def _connect(self) -> None:
+        if not self._cluster_nodes:
+            self._client = Valkey.from_url(self._url, **_OPTIONS)
+            if not (await self._client.info("cluster")).get("cluster_enabled"):
+                return
+            await self._client.aclose()
+        options = {**parse_url(self._url), **_OPTIONS, **_NO_RETRIES}
+        options["ssl"] = options.pop("connection_class", None) is not None
+        # The node in the URL may be the one that failed.
+        named = (options.pop("host", "localhost"), options.pop("port", 6379))
+        host, port = random.choice([named, *self._cluster_nodes])
+        self._client = ValkeyCluster(host, port, **options)
+        await self._client.initialize()
+        self._cluster_nodes = [(node.host, node.port) for node in self._client.get_nodes()]
+
+    async def _send(self, commands: Sequence[Command]) -> None:
+        if isinstance(self._client, ValkeyCluster):
+            # Its own pipeline cannot be told not to retry.
+            sent = [self._client.execute_command(*command) for command in commands]
+            for result in await asyncio.gather(*sent, return_exceptions=True):
+                if isinstance(result, BaseException):
+                    raise result
+            return
+        pipeline = self._client.pipeline(transaction=False)
+        for command in commands:
+            pipeline.execute_command(*command)
+        await pipeline.execute(raise_on_error=True)
+
+    async def _watched(self, call: Awaitable[_T]) -> _T:
+        try:
+            async with asyncio.timeout(None) as cut_off:
+                with self._waiting_for(cut_off):
+                    return await call
+        except TimeoutError:
+            self.problem = self.problem or _described(_SILENT)
+        except (ValkeyError, ValkeyClusterException, OSError) as error:
+            # A pipeline's error starts by quoting its command, which holds users' text.
+            self._trip(str(error).rpartition("caused error: ")[2] or type(error).__name__)
+        raise UnavailableError(self.problem)
+
+    @contextlib.contextmanager
+    def _waiting_for(self, cut_off: asyncio.Timeout) -> Iterator[None]:
+        self._waiting[cut_off] = self._ticks
+        try:
+            yield
+        finally:
+            self._waiting.pop(cut_off, None)
+
+    def _trip(self, cause: str) -> None:
+        self.problem = _described(cause)
+        if not self._is_reported:
+            log.error("%s Requests under a blocking budget or a rule that asks get 503.", self.problem)
+        self._is_reported = True
+        while self._waiting:
+            self._waiting.popitem()[0].reschedule(0)
+
+
+def _described(cause: str) -> str:
+    return f"Steptape cannot use Valkey: {cause.rstrip('.')}."

@@ -1,0 +1,125 @@
+"""Meters of spend in Valkey. A reservation is a lease, which lapses unless its process renews it."""
+
+import math
+import time
+from importlib.resources import files
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from steptape.proxy.live.base import Balance, Limit
+from steptape.proxy.live.valkey.connection import PREFIX, Command, Connection, script
+from steptape.tracer.errors import UnavailableError
+from steptape.tracer.records import new_id
+from steptape.tracer.store.base import Spend
+
+LEASE_S = 6.0
+_METER = files(__package__).joinpath("meter.lua").read_text(encoding="utf-8")
+_BATCH = 64
+_DEBTS_KEPT = 100_000
+
+_Amount = tuple[float, float, float]
+_decode = msgspec.msgpack.Decoder(tuple[bool, _Amount, _Amount]).decode
+
+
+class _Settlement(Struct, frozen=True):
+    """A lane carries one at a time and the meter remembers its last, so sending one again is harmless."""
+
+    meter: str
+    ticket: str
+    lane: str
+    used: Spend
+    at: float
+
+    def command(self, late_s: float = 0) -> Command:
+        used = astuple(self.used)
+        return _command(self.meter, "settle", ticket=self.ticket, lane=self.lane, used=used, late_s=late_s)
+
+
+class ValkeyLedger:
+    def __init__(self, connection: Connection, lease_s: float) -> None:
+        self._connection = connection
+        self._lease_s = lease_s
+        self._holds: dict[tuple[str, str], Spend] = {}
+        self._free_lanes: list[str] = []
+        self._debts: list[_Settlement] = []
+        """Those that had a reservation, or that Valkey may have received."""
+        self._sums: dict[str, _Settlement] = {}
+        """The rest, added up for each meter."""
+
+    async def open(self, meter: str, spent: Spend) -> None:
+        await self._run(_command(meter, "open", spent=astuple(spent)))
+
+    async def read(self, meter: str) -> Balance | None:
+        outcome = await self._run(_command(meter, "read"))
+        return outcome[1] if outcome else None
+
+    async def reserve(
+        self, meter: str, ticket: str, hold: Spend, need: Spend, limit: Limit
+    ) -> tuple[bool, Balance] | None:
+        caps = [math.inf if cap is None else float(cap) for cap in astuple(limit)]
+        amounts = {"hold": astuple(hold), "need": astuple(need), "limit": caps}
+        outcome = await self._run(_command(meter, "reserve", ticket=ticket, lease_s=self._lease_s, **amounts))
+        if outcome and outcome[0]:
+            self._holds[meter, ticket] = hold
+        return outcome
+
+    async def settle(self, meter: str, ticket: str, used: Spend) -> Balance | None:
+        was_held = self._holds.pop((meter, ticket), None) is not None
+        if self._connection.problem and not was_held:
+            self._add_to_sum(meter, used)
+            raise UnavailableError(self._connection.problem)
+        lane = self._free_lanes.pop() if self._free_lanes else new_id()
+        settlement = _Settlement(meter, ticket, lane, used, time.monotonic())
+        try:
+            outcome = await self._run(settlement.command())
+        except BaseException:
+            self._debts.append(settlement)
+            raise
+        self._free_lanes.append(lane)
+        return outcome[1] if outcome else None
+
+    async def renew(self) -> None:
+        """This also restores a reservation that lapsed in an outage."""
+        held = list(self._holds)
+        by_meter: dict[str, dict[str, Any]] = {}
+        for (meter, ticket), hold in self._holds.items():
+            by_meter.setdefault(meter, {})[ticket] = astuple(hold)
+        renewals = [
+            _command(meter, "renew", holds=of, lease_s=self._lease_s) for meter, of in by_meter.items()
+        ]
+        for start in range(0, len(renewals), _BATCH):
+            await self._connection.send(renewals[start : start + _BATCH])
+        # A renewal that its own settlement overtook has brought the reservation back.
+        ended = [key for key in held if key not in self._holds]
+        await self._connection.send([_Settlement(*key, "ended", Spend(), 0).command() for key in ended])
+
+    async def pay_debts(self) -> None:
+        """Add what was spent while Valkey could not be reached."""
+        self._debts += self._sums.values()
+        self._sums.clear()
+        while batch := self._debts[:_BATCH]:
+            await self._connection.send([debt.command(time.monotonic() - debt.at) for debt in batch])
+            del self._debts[: len(batch)]
+
+    def _add_to_sum(self, meter: str, used: Spend) -> None:
+        if earlier := self._sums.get(meter):
+            used = Spend(*map(sum, zip(astuple(earlier.used), astuple(used), strict=True)))
+        if used != Spend() and (earlier or len(self._sums) < _DEBTS_KEPT):
+            self._sums[meter] = _Settlement(meter, new_id(), new_id(), used, time.monotonic())
+
+    async def _run(self, command: Command) -> tuple[bool, Balance] | None:
+        if (answer := await self._connection.call(command)) is None:
+            return None
+        granted, spent, reserved = _decode(answer)
+        return granted, Balance(_spend(spent), _spend(reserved))
+
+
+def _command(meter: str, action: str, **given: Any) -> Command:
+    return script(_METER, f"{PREFIX}meter:{meter}", action, msgspec.msgpack.encode(given))
+
+
+def _spend(amount: _Amount) -> Spend:
+    return Spend(int(amount[0]), int(amount[1]), amount[2])

@@ -1,0 +1,74 @@
+"""The parts put together, and the task that keeps them connected."""
+
+import asyncio
+import contextlib
+from typing import NoReturn, Self
+
+from steptape.proxy.faults import log
+from steptape.proxy.live.base import Counters, Space, Stacks, T, Table
+from steptape.proxy.live.valkey.connection import Connection
+from steptape.proxy.live.valkey.ledger import LEASE_S, ValkeyLedger
+from steptape.proxy.live.valkey.outage import Outage
+from steptape.proxy.live.valkey.spaces import ValkeyCounters, ValkeyStacks, ValkeyTable
+from steptape.tracer.errors import UnavailableError
+
+_RETRY_S = 0.2
+_RENEWALS_PER_LEASE = 6
+
+
+class ValkeyLiveState:
+    def __init__(self, url: str, lease_s: float = LEASE_S) -> None:
+        self._connection = Connection(url)
+        self._outage = Outage()
+        self._upkeep_s = lease_s / _RENEWALS_PER_LEASE
+        self._tasks: list[asyncio.Task[NoReturn]] = []
+        self.ledger = ValkeyLedger(self._connection, lease_s)
+
+    async def start(self) -> Self:
+        """Returns after one attempt to connect, whatever came of it."""
+        self._tasks.append(asyncio.create_task(self._connection.watch()))
+        await self._tend()
+        self._tasks.append(asyncio.create_task(self._keep_tending()))
+        return self
+
+    def table(self, space: Space[T]) -> Table[T]:
+        return ValkeyTable(self._connection, self._outage, space)
+
+    def stacks(self, space: Space[T], depth: int) -> Stacks[T]:
+        return ValkeyStacks(self._connection, self._outage, space, depth)
+
+    def counters(self, space: Space[int]) -> Counters:
+        return ValkeyCounters(self._connection, self._outage, space)
+
+    async def problem(self) -> str | None:
+        return self._connection.problem
+
+    async def close(self) -> None:
+        watching, tending = self._tasks
+        tending.cancel()
+        await asyncio.wait([tending])
+        await self._tend()  # A last chance for what is owed.
+        await self._connection.close()
+        watching.cancel()
+
+    async def _keep_tending(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(_RETRY_S if self._connection.problem else self._upkeep_s)
+            try:
+                await self._tend()
+            except Exception:  # Nothing else would ever reconnect.
+                log.exception("Looking after the connection to Valkey failed.")
+
+    async def _tend(self) -> None:
+        with contextlib.suppress(UnavailableError):
+            if self._connection.problem:
+                await self._connection.reopen(self._catch_up)
+            else:
+                await self._connection.probe()
+                await self.ledger.renew()
+            await self.ledger.pay_debts()
+
+    async def _catch_up(self) -> None:
+        await self.ledger.renew()
+        await self.ledger.pay_debts()
+        await self._outage.end(self._connection)

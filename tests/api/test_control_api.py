@@ -3,7 +3,13 @@ import pytest
 
 from steptape.client.api import ControlClient
 from steptape.proxy.api.app import ROUTERS
-from steptape.tracer.errors import ForbiddenError, NotFoundError, SteptapeError, UnauthorizedError
+from steptape.tracer.errors import (
+    ForbiddenError,
+    NotFoundError,
+    SteptapeError,
+    TooLargeError,
+    UnauthorizedError,
+)
 from tests.support import Agent, Provider, Proxy, wait_for
 
 ROLES = ("app", "viewer", "approver", "admin")
@@ -109,6 +115,11 @@ def test_bad_input_gets_a_message(served, path, body, status, message):
 def test_a_body_sent_as_a_form_is_told_its_content_type(served):
     reply = served.http.post("/api/sql", data={"sql": "SELECT 1"})
     assert "Content-Type: application/json" in reply.json()["error"]["message"]
+
+
+def test_a_body_over_the_limit_is_refused(start_proxy):
+    with pytest.raises(TooLargeError, match="max_body_mb"):
+        start_proxy("limits.max_body_mb = 0.01").api.sql("SELECT 1" + " " * 20_000)
 
 
 def test_a_view_downloads_in_each_format(served, tmp_path):

@@ -10,7 +10,7 @@ import duckdb
 import pytest
 
 from steptape.proxy.address import read_address
-from tests.support import Provider, Proxy, Say, steptape, wait_for
+from tests.support import Provider, Proxy, Say, steptape
 
 
 @pytest.fixture(scope="module")
@@ -142,12 +142,10 @@ def test_a_run_keeps_its_own_upstream_on_a_server_that_another_run_started(tmp_p
     assert second.stdout == "Another vendor.\n"
     assert "was started with other settings for tools" in second.stderr
 
-    refused = steptape("serve", *data, "--port", 0)
-    assert refused.returncode == 2
-    assert f"{read_address(tmp_path / 'data').url} (pid" in refused.stderr
-
+    serve = launch("serve", *data, "--port", 0)
+    assert f"{read_address(tmp_path / 'data').url}/ui/" in serve.stderr.readline()
     first.kill()
-    wait_for(lambda: read_address(tmp_path / "data") is None)
+    assert "Steptape is serving" in serve.stdout.readline()
 
 
 def test_a_server_that_cannot_start_says_why_and_the_program_does_not_run(tmp_path):

@@ -8,6 +8,7 @@ import typer
 from steptape.cli import output
 from steptape.cli.commands import check, control, demo, diff, replay, run, serve, sessions, storage, tapes
 from steptape.cli.options import WRAPS_A_COMMAND
+from steptape.cli.process import set_up_process
 from steptape.tracer.errors import SteptapeError
 
 app = typer.Typer(
@@ -60,7 +61,7 @@ def _root(
         bool, typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True)
     ] = False,
 ) -> None:
-    output.set_up_streams()
+    set_up_process()
 
 
 def main() -> None:

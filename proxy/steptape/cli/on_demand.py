@@ -7,18 +7,15 @@ happen under one file lock, so a command never meets a server that is half there
 """
 
 import os
-import socket
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import urlsplit
-
-from filelock import FileLock, Timeout
 
 from steptape.cli import output
+from steptape.cli.process import set_up_process
 from steptape.client.processes import ProcessId, sweep
 from steptape.proxy.address import Address, read_address
 from steptape.proxy.settings import Settings
@@ -31,14 +28,14 @@ PATIENCE_S = 120
 @contextmanager
 def server_for(settings: Settings, config_file: Path | None) -> Iterator[Address]:
     data = settings.data
-    if (address := read_address(data)) and not address.on_demand and _accepts(address):
+    if (address := read_address(data)) and not address.on_demand and address.is_listening:
         yield address
         return
     lease = data / "leases" / str(ProcessId.of(os.getpid()))
     try:
         with turn_at(data):
-            lease.parent.mkdir(exist_ok=True)
-            lease.touch()
+            lease.parent.mkdir(mode=0o700, exist_ok=True)
+            lease.touch(mode=0o600)
             address = _find(data) or _start(data, config_file)
         yield address
     finally:
@@ -52,7 +49,9 @@ def server_for(settings: Settings, config_file: Path | None) -> Iterator[Address
 @contextmanager
 def turn_at(data: Path) -> Iterator[None]:
     """Held by whoever starts or stops this folder's server."""
-    lock = FileLock(data / "server.lock", timeout=PATIENCE_S)
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(data / "server.lock", timeout=PATIENCE_S, mode=0o600)
     try:
         data.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock.acquire(poll_interval=POLL_S)
@@ -66,29 +65,37 @@ def turn_at(data: Path) -> Iterator[None]:
         lock.release()
 
 
+@contextmanager
+def turn_to_serve(data: Path) -> Iterator[None]:
+    """The same, once no command's server is there. Taking the folder from one would cut its runs off."""
+    while True:
+        with turn_at(data):
+            if not ((address := read_address(data)) and address.on_demand):
+                yield
+                return
+        output.note(
+            f"a command such as `run` is using {data}, through a server (pid {address.owner.pid}) whose "
+            f"dashboard is at {address.url}/ui/. This server will start as soon as that one ends."
+        )
+        while read_address(data) == address:
+            time.sleep(5 * POLL_S)
+
+
 def _find(data: Path) -> Address | None:
     """A server that is stopping has closed its port but still has the store, so wait for it to go."""
     deadline = time.monotonic() + PATIENCE_S
-    while (address := read_address(data)) and not _accepts(address):
+    while (address := read_address(data)) and not address.is_listening:
         if time.monotonic() > deadline:
             raise UnavailableError(f"Process {address.owner.pid} holds {data}, but {address.url} is silent.")
         time.sleep(POLL_S)
     return address
 
 
-def _accepts(address: Address) -> bool:
-    parts = urlsplit(address.url)
-    try:
-        socket.create_connection((parts.hostname, parts.port or 80), timeout=5).close()
-    except OSError:
-        return False
-    return True
-
-
 def _start(data: Path, config_file: Path | None) -> Address:
     log_file = data / "server.log"
     # -P keeps the user's own modules, in the current folder, from shadowing ours.
     command = [sys.executable, "-P", "-m", __name__, str(data), str(config_file or "")]
+    log_file.touch(mode=0o600)
     with log_file.open("wb") as log:
         process = subprocess.Popen(
             command,
@@ -127,7 +134,7 @@ def _serve(data: Path, config_file: Path | None) -> None:
 
 
 if __name__ == "__main__":
-    output.set_up_streams()
+    set_up_process()
     try:
         _serve(Path(sys.argv[1]), Path(sys.argv[2]) if sys.argv[2] else None)
     except SteptapeError as failure:

@@ -1,8 +1,6 @@
 """All that commands print. Recorded text never acts as markup or as a terminal escape."""
 
-import io
 import json
-import logging
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -69,17 +67,3 @@ def count(number: int, noun: str) -> str:
 
 def local_time(moment: str | None) -> str | None:
     return moment and f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M:%S}"
-
-
-def set_up_streams() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    handler = logging.StreamHandler()
-    handler.setFormatter(_PlainFormatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    logging.basicConfig(handlers=[handler])
-    logging.getLogger("steptape").setLevel(logging.INFO)
-
-
-class _PlainFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return plain(super().format(record))

@@ -2,9 +2,11 @@
 
 import hashlib
 import os
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import msgspec
 
@@ -26,6 +28,15 @@ class Address(msgspec.Struct, frozen=True):
     @property
     def owner(self) -> ProcessId:
         return ProcessId.parse(self.process)
+
+    @property
+    def is_listening(self) -> bool:
+        parts = urlsplit(self.url)
+        try:
+            socket.create_connection((parts.hostname, parts.port or 80), timeout=5).close()
+        except OSError:
+            return False
+        return True
 
 
 def read_address(data: Path) -> Address | None:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from steptape.proxy.asgi import ASGIApp, Receive, Scope, Send, respond
+from steptape.proxy.asgi import ASGIApp, Event, Receive, Scope, Send, respond
+from steptape.proxy.inbound import read_body
 from steptape.proxy.services import Services
 from steptape.tracer.jsontext import dumps_exact
 
@@ -35,6 +36,8 @@ def create_control(services: Services) -> ASGIApp:
             status = 503 if report["problem"] else 200
             await respond(send, status, [("content-type", "application/json")], dumps_exact(report))
         else:
+            if scope["path"] != "/api/tapes":  # A tape has a limit of its own.
+                receive = _having(await read_body(receive, services.max_body), receive)
             # Routes match the path as it was sent, since a session's name may hold an escaped slash.
             await api({**scope, "path": scope["raw_path"].decode("latin-1")}, receive, send)
 
@@ -51,6 +54,15 @@ async def health(services: Services) -> dict[str, Any]:
         "dropped": store.dropped,
         "faults": dict(services.faults.counts),
     }
+
+
+def _having(body: bytes, receive: Receive) -> Receive:
+    unread: list[Event] = [{"type": "http.request", "body": body}]
+
+    async def receive_again() -> Event:
+        return unread.pop() if unread else await receive()
+
+    return receive_again
 
 
 def _build_api(services: Services) -> ASGIApp:

@@ -100,11 +100,11 @@ class Server:
                 await self._http.serve([listener])
 
     def _check_folder_is_free(self) -> None:
-        if address := read_address(self.settings.data):
-            origin = ", which a command such as `run` started and still uses" if address.on_demand else ""
+        """The store's lock is what protects it. This only gives a more useful message."""
+        if (address := read_address(self.settings.data)) and address.is_listening:
             raise ConflictError(
                 f"The data folder {self.settings.data} is held by the Steptape server at {address.url} "
-                f"(pid {address.owner.pid}){origin}. Use that one, or choose another folder with --data."
+                f"(pid {address.owner.pid}). Use that one, or choose another folder with --data."
             )
 
     def _create_app(self) -> ASGIApp:

@@ -23,7 +23,7 @@ def serve(
     max_cost: MaxCost = None,
 ) -> None:
     """Start the proxy, the control API and the dashboard."""
-    from steptape.cli.on_demand import turn_at
+    from steptape.cli.on_demand import turn_to_serve
     from steptape.cli.serving import dashboard, prepare_process, stop_on_signals
     from steptape.proxy.config import find_config_file, load_settings
     from steptape.proxy.server import Server
@@ -38,7 +38,7 @@ def serve(
         "max_cost": max_cost,
     }
     server = Server(load_settings(flags, config), dashboard)
-    with turn_at(server.settings.data):
+    with turn_to_serve(server.settings.data):
         stop_on_signals(server)
         server.start()
     prepare_process()

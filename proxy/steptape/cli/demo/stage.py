@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
-from steptape.cli.scripted import Agent, Answer, Asked, Say, Script, in_order
+from steptape.cli.scripted import Agent, Answer, Asked, Raw, Say, Script, in_order
 
 UNSCRIPTED = Say(
     "This is `steptape demo`, whose models are scripted. Use `steptape serve` for your own app.", status=400
@@ -35,7 +35,7 @@ class Stage:
         """A tool takes its time."""
         time.sleep(seconds * self.pace)
 
-    def script(self, asked: Asked) -> Any:
+    def script(self, asked: Asked) -> Say | Raw:
         return self._scripts.get(asked.query, in_order(UNSCRIPTED))(asked)
 
     def _timed(self, say: Say) -> Say:

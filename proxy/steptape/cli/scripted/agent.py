@@ -127,7 +127,7 @@ class Agent:
             value = {tool.__name__: tool for tool in self.tools}[call.name](**call.values)
         except Exception as error:  # As frameworks do, tell the model and go on.
             return Result(call, f"Error: {error!r}", is_error=True)
-        return Result(call, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+        return Result(call, value)
 
 
 def _events(body: bytes) -> list[Json]:

@@ -1,6 +1,5 @@
 """Gemini's generateContent."""
 
-import json
 from collections.abc import Iterator, Sequence
 
 from steptape.cli.scripted import wire
@@ -77,7 +76,7 @@ class Gemini:
     def results(self, results: Sequence[Result]) -> list[Json]:
         responses = [
             wire.without_empty(
-                id=r.call.id, name=r.call.name, response={"error" if r.is_error else "result": r.text}
+                id=r.call.id, name=r.call.name, response={"error" if r.is_error else "result": r.value}
             )
             for r in results
         ]
@@ -105,5 +104,4 @@ def _event(document: Json) -> bytes:
 
 
 def _result_text(response: Json) -> str:
-    value = next(iter(response.values())) if len(response) == 1 else response
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return wire.as_text(next(iter(response.values())) if len(response) == 1 else response)

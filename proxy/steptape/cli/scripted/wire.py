@@ -27,8 +27,12 @@ class Prompt:
 @dataclass(frozen=True)
 class Result:
     call: Call
-    text: str
+    value: Any
     is_error: bool = False
+
+    @property
+    def text(self) -> str:
+        return as_text(self.value)
 
 
 class Dialect(Protocol):
@@ -62,6 +66,10 @@ class Dialect(Protocol):
         """What a reply adds to the history."""
 
     def streamed_output(self, events: Sequence[Json]) -> list[Json]: ...
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def made_up_id(prefix: str) -> str:

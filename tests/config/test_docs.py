@@ -1,0 +1,72 @@
+"""The reference pages name all that is public, and nothing else."""
+
+import re
+from pathlib import Path
+
+import typer
+
+from steptape.cli.main import app
+from steptape.client.environment import VENDORS
+from steptape.proxy.api.app import ROUTERS
+from steptape.proxy.config import load_settings
+from steptape.proxy.config_errors import setting_names
+from steptape.proxy.upstreams import BUILT_IN_URLS
+
+DOCS = Path(__file__).parents[2] / "docs"
+CONFIGURATION = (DOCS / "configuration.md").read_text(encoding="utf-8")
+REFERENCE = (DOCS / "reference.md").read_text(encoding="utf-8")
+COMMON_FLAGS = {"--url", "--data", "--config"}
+
+
+def commands(group, words=()):
+    for name, command in group.commands.items():
+        if hasattr(command, "commands"):
+            yield from commands(command, (*words, name))
+        else:
+            yield " ".join((*words, name)), command
+
+
+def test_every_setting_is_in_the_table_of_its_section():
+    documented = set()
+    for section in CONFIGURATION.split("\n## "):
+        table = re.match(r"`\[+([a-z_.]+?)(\.[A-Z]+)?\]", section)
+        for key in re.findall(r"^\| `([a-z_0-9]+)` \|", section, re.MULTILINE):
+            documented.add((*(table[1].split(".") if table else ()), key))
+    assert documented == set(setting_names())
+
+
+def test_every_built_in_upstream_and_base_url_variable_is_named():
+    assert [name for name in BUILT_IN_URLS if f"`{name}`" not in CONFIGURATION] == []
+    assert [name for vendor in VENDORS for name in vendor.variables if f"`{name}`" not in REFERENCE] == []
+
+
+def test_the_examples_are_valid(tmp_path, monkeypatch):
+    (tmp_path / "steptape.toml").write_text(re.search(r"```toml\n(.*?)```", CONFIGURATION, re.DOTALL)[1])
+    for name, value in re.findall(r"^export (\w+)='?(.*?)'?$", CONFIGURATION, re.MULTILINE):
+        monkeypatch.setenv(name, value)
+    settings = load_settings({}, tmp_path / "steptape.toml")
+    assert (settings.budgets[0].max_steps, settings.loops.action) == (25, "block")
+
+
+def test_every_command_is_listed_with_its_flags():
+    table = REFERENCE.partition("| Command |")[2].partition("\n\n")[0]
+    rows = re.findall(r"^\| `([a-z]+(?: [a-z]+)?)[^`]*` \|([^|]*)\|", table, re.MULTILINE)
+    documented = {name: set(re.findall(r"--[a-z-]+", flags)) for name, flags in rows}
+    actual = {
+        name: {
+            max(each.secondary_opts or each.opts, key=len)
+            for each in command.params
+            if each.opts[0][0] == "-"
+        }
+        - COMMON_FLAGS
+        for name, command in commands(typer.main.get_command(app))
+    }
+    assert documented == actual
+
+
+def test_every_route_is_listed():
+    documented = set(re.findall(r"^\| `([A-Z]+) (/api/[^`]*)`", REFERENCE, re.MULTILINE))
+    routes = [
+        r for router in ROUTERS for r in router.routes if r.include_in_schema and r.path.startswith("/api/")
+    ]
+    assert documented == {(method, route.path) for route in routes for method in route.methods}

@@ -1,0 +1,1 @@
+"""Records as OpenTelemetry spans and metrics, and as Prometheus metrics."""

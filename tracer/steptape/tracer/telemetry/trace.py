@@ -1,0 +1,247 @@
+"""One session's spans, from its records alone. No I/O, and no SDK.
+
+A model call's span is whole as soon as its step is. A tool's needs a later step, and those of agents and
+of the session need its end.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec.structs import asdict, replace
+
+from steptape.tracer import jsontext
+from steptape.tracer.grouping.agents import handoff_target
+from steptape.tracer.records import (
+    AgentNameRecord,
+    CallRecord,
+    ReleaseRecord,
+    ResultRecord,
+    SessionRecord,
+    StepRecord,
+)
+from steptape.tracer.telemetry import conventions
+from steptape.tracer.telemetry.conventions import ERROR, OPERATION
+from steptape.tracer.telemetry.spans import (
+    Attributes,
+    Home,
+    Span,
+    agent_span_id,
+    call_span_id,
+    caller_of,
+    end_of,
+    home_under,
+    session_span_id,
+    step_span_id,
+)
+
+CallKey = tuple[str, int]
+"""The id of the step that made a call, and the call's position."""
+Told = list[tuple[ResultRecord, StepRecord]]
+"""A call's results, each with the step that told of it."""
+
+_TASK_START = 60
+
+
+def session_spans(labels: SessionRecord, steps: Iterable[StepRecord], content: bool) -> list[Span]:
+    """All the spans of a stored session."""
+    trace = Trace(labels, content)
+    added = [trace.add(step) for step in steps if is_traced(step)]
+    return [*filter(None, map(trace.step_span, added)), *trace.closing_spans()]
+
+
+def is_traced(step: StepRecord) -> bool:
+    """Model lists, token counts and the like are no part of what an agent does."""
+    return step.kind != "other" or step.usage is not None
+
+
+class Trace:
+    def __init__(self, labels: SessionRecord, content: bool) -> None:
+        self.labels = labels
+        self.steps: dict[str, StepRecord] = {}
+        self._content = content
+        self._home: Home | None = None
+        self._turn_homes: dict[int | None, Home] = {}
+        self._names: dict[str | None, str] = {}
+        self._results: defaultdict[CallKey, Told] = defaultdict(list)
+
+    def add(self, step: StepRecord) -> StepRecord:
+        """Gives the step as it is kept."""
+        is_new = step.id not in self.steps
+        step = self.steps[step.id] = conventions.slimmed(step, self._content)
+        self._settle_home(step)
+        for result in step.results if is_new else ():
+            self._results[result.step_id, result.position].append((result, step))
+        return step
+
+    def amend(self, record: SessionRecord | AgentNameRecord | ReleaseRecord) -> None:
+        if isinstance(record, SessionRecord):
+            self.labels = replace(self.labels, **{k: v for k, v in asdict(record).items() if v})
+        elif isinstance(record, AgentNameRecord):
+            self._names[record.agent_id] = record.name
+        elif step := self.steps.get(record.step_id):
+            verdict, reason = record.verdict, record.reason
+            calls = [
+                replace(call, verdict=verdict, reason=reason or call.reason)
+                if call.verdict == "held"
+                else call
+                for call in step.calls
+            ]
+            self.steps[step.id] = replace(step, calls=tuple(calls))
+
+    def knows_turn(self, step: StepRecord) -> bool:
+        return step.turn_index is None or step.turn_index in self._turn_homes
+
+    def step_span(self, step: StepRecord) -> Span | None:
+        """None for a tool's own step, which only tells of a call."""
+        if step.kind in ("mcp", "tool"):
+            if step.kind == "tool" or step.calls or step.results:
+                return None
+            name = "tools/list"
+            attributes = conventions.of_mcp(name, step.upstream)
+            attributes |= conventions.known({ERROR: conventions.error_type(step)})
+        else:
+            attributes = conventions.of_request(step)
+            name = f"{attributes[OPERATION]} {attributes.get('gen_ai.request.model', '')}".rstrip()
+            if self._content:
+                attributes |= conventions.request_content(step, self._results_sent_in(step))
+        span = self._span(step, name, step_span_id(step), attributes, step.error)
+        span.is_client = True
+        if (caller := caller_of(step)) != span.home.caller:
+            span.link = caller
+        return span
+
+    def call_span(self, key: CallKey) -> Span | None:
+        """One span, however many steps tell of the call's result. None if the call is not known here."""
+        step = self.steps.get(key[0])
+        if step is None or key[1] >= len(step.calls):
+            return None
+        call, told = step.calls[key[1]], self._results.get(key, [])
+        # A measured result comes first, and of those a failure, which frameworks hide from the model.
+        result, teller = min(told, key=lambda it: (not it[0].exact, not it[0].is_error), default=(None, step))
+        status = _status_of(call, told)
+        attributes = conventions.of_call(call, self._name_of(step)) | {"steptape.tool.status": status}
+        if status in ("error", "denied"):
+            attributes[ERROR] = "tool_error" if status == "error" else "steptape.tool"
+        if self._content:
+            attributes |= conventions.call_content(call, result)
+        problem = call.reason or (result.text if result else None)
+        span = self._span(step, f"execute_tool {call.name}", call_span_id(step, key[1]), attributes, problem)
+        if teller.kind == "mcp":
+            span.name, span.is_client = f"tools/call {call.name}", True
+            span.attributes |= conventions.of_mcp("tools/call", (result and result.server) or teller.upstream)
+        _time_call(span, step, result, teller)
+        return span
+
+    def closing_spans(self) -> Iterator[Span]:
+        """Every span but those of `step_span`, as they stand."""
+        steps = sorted(self.steps.values(), key=lambda step: step.started_at)
+        by_agent = defaultdict(list)
+        ends: defaultdict[str | None, float] = defaultdict(float)
+        for step in steps:
+            if step.agent_id:
+                by_agent[agent_span_id(step)].append(step)
+            for span in filter(None, [self.call_span((step.id, at)) for at in range(len(step.calls))]):
+                ends[span.parent_id] = max(ends[span.parent_id], span.end)
+                yield span
+        for span_id, own in by_agent.items():
+            yield self._agent_span(own, max(ends[span_id], *map(end_of, own)))
+        if steps:
+            yield self._session_span(steps, max([*ends.values(), *map(end_of, steps)]))
+
+    def _settle_home(self, step: StepRecord) -> None:
+        """A session joins the trace of its first request. So does a turn that the app began in another."""
+        caller = caller_of(step)
+        self._home = self._home or home_under(caller, step.session_id)
+        inside = replace(self._home, parent_id=session_span_id(step.session_id))
+        is_elsewhere = caller and caller.trace_id != inside.trace_id and step.turn_index is not None
+        self._turn_homes.setdefault(step.turn_index, home_under(caller, "") if is_elsewhere else inside)
+
+    def _span(
+        self, step: StepRecord, name: str, span_id: str, attributes: Attributes, problem: str | None
+    ) -> Span:
+        """A span with this step's times, under its agent. An error's text may quote a prompt."""
+        home = self._turn_homes[step.turn_index]
+        return Span(
+            name=name,
+            id=span_id,
+            home=home,
+            parent_id=agent_span_id(step) if step.agent_id else home.parent_id,
+            start=step.started_at,
+            end=end_of(step),
+            attributes=attributes | conventions.of_session(step),
+            problem=problem if self._content and ERROR in attributes else None,
+        )
+
+    def _agent_span(self, steps: Sequence[StepRecord], end: float) -> Span:
+        first, last = steps[0], _last_word(steps)
+        name = self._name_of(steps[-1])
+        attributes = conventions.of_agent(steps, last, name)
+        if self._content:
+            attributes |= conventions.outline_content(first, last)
+        title = f"invoke_agent {name or ''}".rstrip()
+        span = self._span(first, title, agent_span_id(first), attributes, last.error)
+        span.parent_id, span.end = self._starter_of(first) or span.home.parent_id, end
+        return span
+
+    def _session_span(self, steps: Sequence[StepRecord], end: float) -> Span:
+        assert self._home
+        first, last = steps[0], _last_word(steps)
+        attributes = conventions.of_workflow(self.labels, last)
+        if self._content:
+            attributes |= conventions.outline_content(next((s for s in steps if s.query), first), last)
+        title = f"invoke_workflow {self.labels.name or ''}".rstrip()
+        span = self._span(first, title, session_span_id(first.session_id), attributes, last.error)
+        span.home, span.parent_id, span.end = self._home, self._home.parent_id, end
+        return span
+
+    def _starter_of(self, first: StepRecord) -> str | None:
+        """The call that runs this agent, where that is clear, or else the agent that started it."""
+        parent = self.steps.get(first.parent_step_id or "")
+        if parent is None or parent.turn_index != first.turn_index or parent.agent_id == first.agent_id:
+            return None
+        running = [at for at in range(len(parent.calls)) if self._is_running(parent, at, first.started_at)]
+        task = jsontext.dumps((first.query or "")[:_TASK_START])[1:-1]
+        by_task = [at for at in running if task and task in jsontext.canonical(parent.calls[at].arguments)]
+        by_name = [at for at in running if parent.calls[at].name == self._name_of(first)]
+        only = next((found for found in (by_task, by_name, running) if len(found) == 1), None)
+        return call_span_id(parent, only[0]) if only else agent_span_id(parent)
+
+    def _is_running(self, step: StepRecord, position: int, at: float) -> bool:
+        call, told = step.calls[position], self._results.get((step.id, position), [])
+        is_over = any(teller.kind == "model" and teller.started_at <= at for _, teller in told)
+        return call.verdict == "allowed" and not is_over and not handoff_target(call.name)
+
+    def _name_of(self, step: StepRecord) -> str | None:
+        return self._names.get(step.agent_id, step.agent)
+
+    def _results_sent_in(self, step: StepRecord) -> list[tuple[str | None, ResultRecord]]:
+        def call_id(result: ResultRecord) -> str | None:
+            calls = self.steps[result.step_id].calls if result.step_id in self.steps else ()
+            return calls[result.position].call_id if result.position < len(calls) else None
+
+        return [(call_id(result), result) for result in step.results if result.step_id != step.id]
+
+
+def _status_of(call: CallRecord, told: Told) -> str:
+    """As in the `tool_calls` view."""
+    if call.verdict != "allowed":
+        return call.verdict
+    if any(teller.kind != "model" and teller.refusal == "tool" for _, teller in told):
+        return "denied"
+    if any(result.is_error for result, _ in told):
+        return "error"
+    return "ok" if told else "unanswered"
+
+
+def _time_call(span: Span, step: StepRecord, result: ResultRecord | None, teller: StepRecord) -> None:
+    """Unless it was measured, a call lasts from the model's reply until its result came back."""
+    is_measured = teller.kind in ("mcp", "tool")
+    span.start = teller.started_at if is_measured else end_of(step)
+    span.end = end_of(teller) if is_measured else span.start
+    if result and result.latency_ms is not None:
+        span.end = span.start + result.latency_ms / 1000
+        span.attributes["steptape.tool.latency_exact"] = result.exact
+
+
+def _last_word(steps: Sequence[StepRecord]) -> StepRecord:
+    return next((step for step in reversed(steps) if step.kind == "model"), steps[-1])

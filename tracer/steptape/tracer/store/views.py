@@ -97,7 +97,7 @@ FROM internal.steps s {_RELEASE}
 LEFT JOIN internal.last_agent_names n ON n.session_id = s.session_id AND n.agent_id = s.agent_id
 """
 
-_VERDICT = f"""
+VERDICT = f"""
 CASE WHEN c.source = 'provider' THEN c.verdict
     WHEN r.step_id IS NOT NULL THEN r.verdict
     WHEN c.verdict = 'held' AND s.held_until <= {NOW} THEN 'denied'
@@ -108,7 +108,7 @@ _TOOL_CALLS = f"""
 SELECT c.session_id, c.step_id, s.step_index, c.position, c.call_id, s.query, c.name AS tool_name,
     c.arguments AS tool_args, t.text AS tool_result,
     coalesce(
-        nullif({_VERDICT}, 'allowed'),
+        nullif({VERDICT}, 'allowed'),
         CASE WHEN a.step_id IS NULL THEN 'unanswered' WHEN a.is_error THEN 'error' ELSE 'ok' END
     ) AS status,
     c.inferred, a.latency_ms, a.exact AS latency_exact, s.cost_usd / nullif(s.call_count, 0) AS cost_usd,

@@ -122,6 +122,10 @@ class StepRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="ste
     api: str | None = None
     upstream: str | None = None
     model: str | None = None
+    requested_model: str | None = None
+    """Where the reply names another."""
+    reply_id: str | None = None
+    finish_reason: str | None = None
     query: str | None = None
     new_input: str | None = None
     """The user text that this step added to the conversation."""

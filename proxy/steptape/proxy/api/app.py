@@ -6,7 +6,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from steptape.proxy.api import alerts, approvals, budgets, check, docs, replays, sessions, storage
+from steptape.proxy.api import alerts, approvals, budgets, check, docs, replays, sessions, storage, telemetry
 from steptape.proxy.api.common import json_reply
 from steptape.proxy.services import Services
 from steptape.tracer.errors import SteptapeError
@@ -19,6 +19,7 @@ ROUTERS = (
     check.router,
     approvals.router,
     alerts.router,
+    telemetry.router,
     docs.router,
 )
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
+from steptape.proxy.guards import calls_to_judge
 from steptape.proxy.meters import Spender, configured_budgets, meters_for
 from steptape.proxy.policy import Policy
 from steptape.proxy.sessions import SessionState
@@ -56,13 +57,22 @@ def _by_rules(policy: Policy, steps: Sequence[StepRecord]) -> Iterator[Finding]:
                 yield Finding(
                     step.session_id, step.step_index, "deny", "pin", f"the request offers {tool.full_name}"
                 )
-        for call in step.calls:
-            if call.source != "provider" and not call.inferred:
-                offered = declared.get(step.agent_id) if request else None
-                ruling = policy.judge(ToolCall(call.call_id, call.name, call.arguments), offered)
-                if ruling.action != "allow":
-                    message = f"{call.name}: {ruling.reason}"
-                    yield Finding(step.session_id, step.step_index, ruling.action, ruling.rule, message)
+        for call in _calls_of(step, request):
+            ruling = policy.judge(call, declared.get(step.agent_id) if request else None)
+            if ruling.action != "allow":
+                message = f"{call.full_name}: {ruling.reason}"
+                yield Finding(step.session_id, step.step_index, ruling.action, ruling.rule, message)
+
+
+def _calls_of(step: StepRecord, request: Request | None) -> list[ToolCall]:
+    """From the raw reply where there is one, since only that has the calls' namespaces."""
+    if request and step.api and step.exchange and (response := step.exchange.response):
+        reader = registry.by_name(step.api).reader(response.status)
+        reader.feed(response.body)
+        reader.close()
+        return calls_to_judge(reader.reply())
+    calls = [call for call in step.calls if call.source != "provider" and not call.inferred]
+    return [ToolCall(call.call_id, call.name, call.arguments) for call in calls]
 
 
 def _by_budgets(settings: Settings, steps: Sequence[StepRecord]) -> Iterator[Finding]:

@@ -102,7 +102,7 @@ class Pipeline:
         """Everything that may stop a request, or change it, before it goes upstream."""
         services = self._services
         step.upstream = step.upstream or services.upstreams.find(
-            step.inbound.upstream_name, step.session.upstreams
+            step.inbound.upstream_name, step.session.upstreams, step.inbound.route
         )
         await services.guards.check_request(step)
         if step.request and not step.denials:

@@ -135,8 +135,11 @@ def _first_error(validator: Any, arguments: dict[str, Any]) -> str | None:
 
 def _breach_of_declaration(call: ToolCall, offered: Sequence[Tool]) -> str | None:
     tool = next((tool for tool in offered if tool.full_name == call.full_name), None)
+    if tool is None and call.namespace == call.name:  # how Responses calls a tool that was searched for
+        tool = next((tool for tool in offered if tool.full_name == call.name), None)
     if tool is None:
-        return "the app never offered this tool"
+        is_in_set = any(tool.name == "*" and tool.namespace == call.namespace for tool in offered)
+        return None if is_in_set else "the app never offered this tool"
     if tool.schema is None:
         return None
     try:

@@ -14,7 +14,6 @@ from steptape.proxy.step import Step
 from steptape.tracer.errors import RefusalError
 from steptape.tracer.pricing import Pricer
 from steptape.tracer.records import Record, ReleaseRecord, Response, StepStatus
-from steptape.tracer.store.base import Spend
 
 
 class Settlement:
@@ -41,8 +40,7 @@ class Settlement:
                 record = replace(record, link=stored_form(step.link), link_keys=tuple(step.link_keys))
             self._record(step, record)
         with self._faults.survived("settling a budget"):
-            tokens = step.usage.total_tokens if step.usage else 0
-            await self._budgets.settle(step, Spend(outcome.is_charged(step, status), tokens, cost or 0.0))
+            await self._budgets.settle(step, outcome.is_charged(step, status), cost)
         await self._prepare_for_next(step, status)
 
     async def release(self, step: Step, failure: Response | None) -> None:
@@ -95,5 +93,7 @@ class Settlement:
                 return
             if step.link:
                 await self._linker.file(step, step.link, step.link_keys)
+            if step.link and step.link.calls:
+                await self._linker.open_calls.file(step, outcome.calls_of(step))
             if status in ("error", "aborted"):
                 await self._linker.repeats.note_failure(step)

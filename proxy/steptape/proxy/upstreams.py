@@ -61,11 +61,11 @@ class Source(Struct):
 
 
 @lru_cache(maxsize=256)
-def _target(name: str, url: str, priced_as: str | None, ask_usage: bool | None) -> Target:
+def _target(name: str, url: str, priced_as: str | None, ask_usage: bool | None, start: str) -> Target:
     if ask_usage is None:
         hosts = [urlsplit(BUILT_IN_URLS[known]).netloc for known in _ACCEPT_ASK_USAGE]
         ask_usage = urlsplit(url).netloc in hosts
-    return Target(name, url, provider_for(priced_as, url, name), ask_usage)
+    return Target(name, url, provider_for(priced_as, url, name, start), ask_usage)
 
 
 class Upstreams:
@@ -82,15 +82,15 @@ class Upstreams:
     def names(self) -> list[str]:
         return sorted({*BUILT_IN_URLS, *self._settings.upstreams})
 
-    def find(self, name: str, run_urls: Mapping[str, str]) -> Target:
+    def find(self, name: str, run_urls: Mapping[str, str], path: str = "") -> Target:
         """`run_urls` are the base URLs that the user had set before `steptape run`."""
-        name = name.lower()
+        name, start = name.lower(), "/".join(path.split("/", 2)[:2])
         if url := run_urls.get(name):
-            return _target(name, url, None, None)
+            return _target(name, url, None, None, start)
         if configured := self._settings.upstreams.get(name):
-            return _target(name, configured.url, configured.priced_as, configured.ask_usage)
+            return _target(name, configured.url, configured.priced_as, configured.ask_usage, start)
         if name in BUILT_IN_URLS:
-            return _target(name, BUILT_IN_URLS[name], None, None)
+            return _target(name, BUILT_IN_URLS[name], None, None, start)
         hint = "A base URL names one before /v1, as in /openai/v1." if name[:2] == "v1" else ""
         raise NotFoundError(
             f"Steptape has no upstream named {name!r}. It knows: {', '.join(self.names)}. "

@@ -133,11 +133,14 @@ class Pricer:
         return _Listing(seller, prices, _tiers(prices), (_rate(prices.requests_kcount, 0) or 0) / 1000)
 
 
-def provider_for(priced_as: str | None, url: str, name: str) -> str | None:
-    """The id of the provider whose prices an upstream has, or None to go by each model's name."""
+def provider_for(priced_as: str | None, url: str, name: str, path: str = "") -> str | None:
+    """The id of the provider whose prices an upstream has, or None to go by each model's name.
+
+    A router, such as Hugging Face's, names the provider at the start of the request's `path`.
+    """
     if not priced_as:
-        return _by_url(url) or _by_id(name)
-    found = _by_url(priced_as if "://" in priced_as else f"https://{priced_as}")
+        return _by_url(url.rstrip("/") + path) or _by_id(name)
+    found = _by_url(priced_as if "://" in priced_as else f"https://{priced_as}{path}")
     if not found and not re.search(r"[.:/]", priced_as):
         found = _by_id(priced_as)
     if not found:

@@ -63,6 +63,8 @@ class Replies:
         tried = []
         for lookup in lookups:
             if found := await self._claim_live(lookup, mark, now):
+                if not found.is_first and lookup.if_continued:
+                    return await self._claim_live(lookup.if_continued, mark, now) or found
                 return found
             tried.append(lookup)
         # A few-shot prompt misses on every request, and should not cost a query each time.

@@ -23,6 +23,8 @@ class Lookup(Struct, frozen=True, gc=False):
     """Which message repeats the reply; -1 where the provider holds the history."""
     inferred: bool = False
     """Weak evidence, which counts only for a recent reply that nothing has continued."""
+    if_continued: "Lookup | None" = None
+    """Preferred to a reply that was continued before: a sliding window can look like an older start."""
 
 
 def call_signature(call: ToolCall) -> int:
@@ -43,10 +45,11 @@ def reply_keys(request: Request, reply: Reply, scope: str, sender: str) -> list[
     if request.continues or request.conversation:
         return keys
     history, gist = fingerprint(request.messages), _gist(reply.message)
-    keys.append(_exact_key(request, history, gist, _first_id(reply.message), scope, sender))
+    for call_id in {_first_id(reply.message), None}:  # a client may drop the provider's ids
+        keys.append(_exact_key(request, history, gist, call_id, scope, sender))
     keys.append(fingerprint("history", scope, history, gist))
     keys.append(_exact_key(request, history, None, None, scope, sender))
-    if (recent := _recent_key(request.messages, reply.message, gist, scope)) is not None:
+    if (recent := _recent_key(request.messages, reply.message, gist, scope, sender)) is not None:
         keys.append(recent)
     return keys
 
@@ -68,13 +71,16 @@ def _lookups_of_reply(request: Request, index: int, scope: str, sender: str) -> 
     history, gist, call_id = fingerprint(before), _gist(message), _first_id(message)
     if call_id:
         yield Lookup(_exact_key(request, history, gist, call_id, scope, sender), "tool_call_id", index)
-    yield Lookup(_exact_key(request, history, gist, None, scope, sender), "history", index)
+    key = _recent_key(before, message, gist, scope, sender)
+    recent = None if key is None else Lookup(key, "recent_history", index, inferred=True)
+    exact = _exact_key(request, history, gist, None, scope, sender)
+    yield Lookup(exact, "history", index, if_continued=None if message.calls else recent)
     for call in message.calls[:_CALLS_FILED]:
         if call.id:
             yield Lookup(_call_key(call, scope), "tool_call_id", index)
     yield Lookup(fingerprint("history", scope, history, gist), "history", index)
-    if (recent := _recent_key(before, message, gist, scope)) is not None:
-        yield Lookup(recent, "recent_history", index, inferred=True)
+    if recent:
+        yield recent
     yield Lookup(_exact_key(request, history, None, None, scope, sender), "same_prompt", index, inferred=True)
 
 
@@ -101,11 +107,11 @@ def _call_key(call: ToolCall, scope: str) -> int:
     return fingerprint("call", scope, call.id, None if is_unique else call_signature(call))
 
 
-def _recent_key(before: Sequence[Message], reply: Message, gist: int, scope: str) -> int | None:
+def _recent_key(before: Sequence[Message], reply: Message, gist: int, scope: str, sender: str) -> int | None:
     """For a history that was cut or edited: the reply and the one message before it."""
     if not before:
         return None
     prompt = "".join([before[-1].text.strip(), *(result.text for result in before[-1].results)])
     if not reply.calls and len(prompt) + len(reply.text) < _TELLING_TEXT_LENGTH:
         return None
-    return fingerprint("recent", scope, prompt, gist)
+    return fingerprint("recent", scope, sender, prompt, gist)

@@ -59,6 +59,14 @@ def test_geminis_two_stream_framings_are_told_apart():
     )
 
 
+def test_the_version_in_a_base_url_does_not_matter():
+    assert (
+        form({"input": "a"}, "/v1/embeddings")
+        == form({"input": "a"}, "/embeddings")
+        != form({}, "/embeddings")
+    )
+
+
 def test_an_uploads_boundary_does_not_matter():
     def upload(boundary, content):
         return request_form(

@@ -304,3 +304,17 @@ def test_an_app_token_replays_only_its_own_sessions(start_proxy):
         with pytest.raises(ForbiddenError):
             viewer.create_replay(session)
         assert two.create_replay(two.import_tape(viewer.export_tape(session))).id != replay
+
+
+def test_a_stream_that_the_app_left_is_never_served_as_whole(shared):
+    first, never = b'data: {"choices":[{"delta":{"content":"Once"}}]}\n\n', threading.Event()
+    shared.provider.queue(Raw([first, never], headers=EVENT_STREAM))
+    session, url = new_session(shared)
+    agent = Agent(url, stream=True)
+    agent.add_query("Tell a story.")
+    with httpx.Client() as http:
+        assert next(http.send(agent.request(), stream=True).iter_raw()) == first
+    shared.wait_for_rows(f"SELECT 1 FROM steps WHERE session_id = '{session}' AND status = 'aborted'")
+    never.set()
+    replay, agent.url = new_replay(shared, session)
+    assert (chunks_of(agent.request()), counts(shared, replay)) == ([first, "cut"], (1, 0, 0, 0))

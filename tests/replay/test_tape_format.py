@@ -126,6 +126,7 @@ BAD = {
     "git lfs pull": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n",
     "version 2.*upgrade": TAPE.replace(b"tape 1", b"tape 2"),
     r"line \d+.*merge conflict": TAPE.replace(b"[step 1]", b"<<<<<<< HEAD\n[step 1]"),
+    "control character": TAPE.replace(b"a coat", b"a\x00coat"),
     "holds one session": TAPE + TAPE,
     "too large.*bytes of bodies": bomb("x" * 1000),
     "too large.*pieces": bomb(""),

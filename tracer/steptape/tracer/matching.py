@@ -43,6 +43,7 @@ READY_MADE = {
     ),
 }
 _SHOWN_BEFORE, _SHOWN_AFTER = 60, 100
+_VERSION = re.compile(r"^/v\d\w*(?=/)")  # one base URL has it, and another leaves it out
 _EMPTY: tuple[Any, ...] = (None, "", [], {})
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
@@ -145,7 +146,7 @@ def raw_form(method: str, path: str, body: bytes) -> Form:
     """For what no wire format reads: embeddings, token counts, uploads, polls."""
     route, _, query = path.partition("?")
     return {
-        "request": f"{method} {route}",
+        "request": f"{method} {_VERSION.sub('', route)}",
         "query": [list(pair) for pair in sorted(parse_qsl(query))],
         "body": _raw_body(body),
     }

@@ -40,7 +40,8 @@ def export(
     if otlp:
         if file or view:
             raise InputError("--otlp sends sessions to a collector, so it takes neither -o nor --view.")
-        return export_traces(session, url, data, config)
+        export_traces(session, url, data, config)
+        return
     if (session is None) == (view is None):
         raise InputError("Give either a SESSION, for a tape, or --view NAME.")
     file_format = file.suffix[1:].lower() if file else ""

@@ -25,6 +25,7 @@ _ENDINGS = {"!": "\r\n", "|": "\n", "+": ""}
 _FIRST_LINE = re.compile(rb"steptape tape (\d{1,9})", re.IGNORECASE)
 _COPY = re.compile(r"(.+) (\d{1,9})-(\d{1,9})")
 _FIELD = re.compile(r"([A-Za-z_]+) *:(.*)")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f]")
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff]")
 
 
@@ -121,6 +122,10 @@ class _Reader:
     def _take(self, number: int, line: str) -> None:
         if line.startswith(("<<<<<<<", "=======", ">>>>>>>")):
             raise ValueError("it marks a git merge conflict")
+        if found := _CONTROL.search(line):
+            raise ValueError(
+                f"it has the control character {found[0]!r}, which a tape holds only as an escape"
+            )
         if line.startswith("#"):
             return
         if self._name == "end":

@@ -1,0 +1,154 @@
+"""One test's model calls, recorded or replayed by a server inside the test process."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pytest
+
+from steptape.client.api import ControlClient
+from steptape.client.environment import dummy_keys, plan_routing, run_variables
+from steptape.client.marker import Run, marked
+from steptape.proxy.config import FILE_NAME, load_settings
+from steptape.proxy.server import Server
+from steptape.proxy.settings import Alerts
+from steptape.tracer import jsontext
+from steptape.tracer.errors import SteptapeError, UnreadableError
+from steptape.tracer.records import StepRecord
+from steptape.tracer.tapes import read_tape_file
+
+_HOW_TO_RECORD = "To record it, run this test with --steptape-record and a real API key."
+
+
+class ToolCall(NamedTuple):
+    name: str
+    arguments: Any
+    """Parsed, unless they are not JSON."""
+    result: str | None
+
+
+class TapedRun:
+    """What the `steptape` fixture gives. Its figures are the same on a replay as when it was recorded."""
+
+    def __init__(
+        self, server: Server, api: ControlClient, tape: Path, session: str, recording: str | None
+    ) -> None:
+        self._server, self._api, self._recording = server, api, recording
+        self.tape = tape
+        self.session = session
+        self.replaying = recording is not None
+        self.url = f"{api.url}/{'r' if self.replaying else 's'}/{session}"
+        """Put an upstream after it for a base URL, as in `f"{steptape.url}/groq/v1"`."""
+        self.env: dict[str, str] = {}
+        """The variables that the fixture has set, for a subprocess that does not inherit them."""
+
+    @property
+    def steps(self) -> int:
+        return len({step.step_index for step in self._steps()} - {None})
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        steps = self._steps()
+        results = {(result.step_id, result.position): result.text for s in steps for result in s.results}
+        return [
+            ToolCall(call.name, _parsed(call.arguments), results.get((step.id, position)))
+            for step in steps
+            for position, call in enumerate(step.calls)
+        ]
+
+    @property
+    def tools_called(self) -> list[str]:
+        return [call.name for call in self.tool_calls]
+
+    @property
+    def total_tokens(self) -> int:
+        return sum(step.usage.total_tokens for step in self._steps() if step.usage)
+
+    @property
+    def cost_usd(self) -> float | None:
+        """What the steps cost when they were live. None if a model has no known price."""
+        costs = [step.cost_usd for step in self._steps() if step.usage]
+        return None if None in costs else sum(filter(None, costs), 0.0)
+
+    def finish(self) -> None:
+        """The test has passed: keep its tape, or fail it if it did not follow its tape."""
+        if self.replaying:
+            if not self._api.replay_details(self.session).faithful:
+                pytest.fail(self.explain_failure(), pytrace=False)
+        elif not self._steps():
+            pytest.fail(
+                "Steptape saw no model call, so it wrote no tape. Create the SDK's client inside the test or "
+                "a function-scoped fixture, and give it no base URL but one made from `steptape.url`.",
+                pytrace=False,
+            )
+        else:
+            self.tape.parent.mkdir(parents=True, exist_ok=True)
+            self._api.save_tape(self.session, self.tape)
+
+    def explain_failure(self) -> str:
+        if not self.replaying:
+            return f"Steptape did not write {self.tape}, since the test failed."
+        details = self._api.replay_details(self.session)
+        advice = (
+            f'In a test, a pattern goes in the marker, as in steptape(ignore=["dates"]). {_HOW_TO_RECORD}'
+        )
+        return "\n".join([f"Replay of {self.tape}:", *details.summary(), *[advice] * (not details.faithful)])
+
+    def _steps(self) -> list[StepRecord]:
+        steps = self._server.services.store.steps(self._recording or self.session)
+        unused = self._api.replay_details(self.session).unused if self.replaying else ()
+        to_come = {step.id for step in unused}
+        return [step for step in steps if step.id not in to_come]
+
+
+@contextmanager
+def private_server(data: Path, root: Path) -> Iterator[Server]:
+    """It follows the project's steptape.toml, but shares no data and sends no alerts."""
+    config = root / FILE_NAME if (root / FILE_NAME).is_file() else None
+    private = dict.fromkeys(("team", "token", "public_url", "retention_days"))
+    with ExitStack() as stack:
+        with _as_failure(""):
+            settings = load_settings({"data": data, "host": "127.0.0.1", "port": 0}, config)
+            limits = settings.limits.model_copy(update={"shutdown_timeout_s": 2})
+            changes = private | {"tokens": [], "alerts": Alerts(), "limits": limits}
+            server = stack.enter_context(Server(settings.model_copy(update=changes)))
+        yield server
+
+
+@contextmanager
+def taped_run(server: Server, tape: Path, ignore: Sequence[str], record_again: bool) -> Iterator[TapedRun]:
+    replaying = tape.exists() and not record_again
+    if not (replaying or record_again) and os.environ.get("CI", "").lower() not in ("", "0", "false"):
+        pytest.fail(f"{tape} is missing, and under CI nothing is recorded. {_HOW_TO_RECORD}", pytrace=False)
+    with ControlClient(server.url) as api, pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
+        with _as_failure(f"{tape}: "):
+            routing = plan_routing(os.environ, api.url)
+            if recording := api.import_tape(read_tape_file(tape)) if replaying else None:
+                session = api.create_replay(recording, ignore=ignore).session
+            else:
+                session = api.start_session(tape.stem, upstreams=routing.upstreams)
+        run = TapedRun(server, api, tape, session, recording)
+        run.env = run_variables(os.environ, routing, api.url, run.url, session)
+        run.env |= dummy_keys() if replaying else {}
+        for name, value in run.env.items():
+            patch.setenv(name, value)
+        with suppress(OSError):  # only `steptape mcp` reads the mark
+            stack.enter_context(marked(Run(api.url, run.url.removeprefix(api.url), session)))
+        yield run
+
+
+@contextmanager
+def _as_failure(prefix: str) -> Iterator[None]:
+    try:
+        yield
+    except SteptapeError as error:
+        raise pytest.fail.Exception(f"{prefix}{error}", pytrace=False) from None
+
+
+def _parsed(arguments: str) -> Any:
+    try:
+        return jsontext.loads(arguments)
+    except UnreadableError:
+        return arguments

@@ -121,7 +121,7 @@ resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
 wait_for(lambda: store.health().pending == 0 and store.health().problem is None)
 """
     with start(script, tmp_path) as process:
-        assert "will be reopened" in process.stdout.read()
+        assert "Checkpoint" in process.stdout.read()
         assert process.wait() == 0
     assert ids(opened(folder=tmp_path)) == ["before", "during"]
 

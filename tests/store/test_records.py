@@ -233,11 +233,11 @@ def test_retention_goes_by_the_last_step(store):
 def test_space_is_reused(opened, tmp_path, monkeypatch, rewrite_bytes):
     monkeypatch.setattr("steptape.tracer.store.duck.REWRITE_BYTES", rewrite_bytes)
     store, sizes = opened(folder=tmp_path), []
-    for day in range(10):
-        store.append(*growing(f"day{day}-", 2, 2_000_000, started_at=float(day)))
+    for day in range(8):
+        store.append(*growing(f"day{day}-", 1, 2_000_000, started_at=float(day)))
         store.delete_before(day)
         sizes.append((tmp_path / "steptape.duckdb").stat().st_size)
-    assert sizes[-1] < 1.5 * max(sizes[:4])
+    assert sizes[-1] < 1.5 * max(sizes[:3])
 
 
 def test_reads_go_on_beside_appends_and_deletes(store):

@@ -54,6 +54,7 @@ def test_reading_is_allowed(store, sql, value):
         ("SELECT modle FROM steps", "modle"),
         ("SELECT FROM WHERE", "(?i)syntax"),
         ("SELECT 'x'::integer", "x"),
+        ("SELECT INTERVAL '10000000 years'", "(?i)range|interval"),
         ("DELETE FROM internal.steps", "one SELECT"),
         ("DROP VIEW steps", "one SELECT"),
         ("SET TimeZone = 'Asia/Tokyo'", "one SELECT"),

@@ -20,7 +20,7 @@ else:
 
 CHAIN_LENGTH = 128
 """Bounds the work of reading one exchange."""
-PREFIX_CACHE_BYTES = 24 * 2**20
+PREFIX_CACHE_BYTES = 16 * 2**20
 PREFIX_CACHE_CHAINS = 1024
 _LONG_DISTANCE_BYTES = 2**19
 _MAX_WINDOW_LOG = 30

@@ -37,13 +37,19 @@ _KEEP_CACHE_SECONDS = 10
 _FETCH_ROWS = 256
 _CONFIG = {
     **NO_EXTENSIONS,
-    "storage_compatibility_version": STORAGE_VERSION,
     "threads": min(os.cpu_count() or 1, 4),
     "memory_limit": MEMORY_LIMIT,
     "allocator_flush_threshold": "4MB",
     "allocator_bulk_deallocation_flush_threshold": "4MB",
+    "max_vacuum_tasks": 0,  # Merging groups of rows at each checkpoint would add a third to a step's cost.
     "python_enable_replacements": False,
 }
+
+
+def _attach(path: Path, name: str) -> str:
+    """Small groups of rows bound the work of merging them, and are soon wholly deleted, and so freed."""
+    options = f"STORAGE_VERSION '{STORAGE_VERSION}', ROW_GROUP_SIZE 8192"
+    return f"ATTACH {duckdb.ConstantExpression(str(path))} AS {name} ({options})"
 
 
 class _Transaction:
@@ -90,6 +96,8 @@ class DuckDatabase:
                 raise too_slow(seconds) from None
             except duckdb.OutOfMemoryException:
                 raise RejectedError(f"The query needs over {MEMORY_LIMIT} of memory. Narrow it.") from None
+            except OverflowError:
+                raise RejectedError("The answer holds a time or interval that is out of range.") from None
         if time.monotonic() - started > _LARGE_READ_SECONDS:
             self._trim_after = time.monotonic() + _KEEP_CACHE_SECONDS
 
@@ -113,23 +121,34 @@ class DuckDatabase:
         """A checkpoint frees only whole groups of rows, and wipes nothing, so a small file is rewritten."""
         try:
             with self._writing:
-                with self._cursor() as cursor:
-                    cursor.execute("CHECKPOINT")
+                self._vacuum(tasks=4)
                 if self._path.stat().st_size <= REWRITE_BYTES:
                     self._rewrite()
         except (SteptapeError, OSError) as error:
             logger.warning("The space of deleted rows will be freed later: %s", error)
 
     def close(self) -> None:
+        with suppress(SteptapeError, OSError):
+            # Each short run would otherwise leave a megabyte of nearly empty blocks.
+            if self._root and not self._writing.locked() and self._path.stat().st_size <= REWRITE_BYTES:
+                self._vacuum(tasks=100)
         self._closed = True
         self._disconnect(self._root)
+
+    def _vacuum(self, tasks: int) -> None:
+        with self._cursor() as cursor:
+            cursor.execute(f"SET max_vacuum_tasks = {tasks}")
+            try:
+                cursor.execute("CHECKPOINT")
+            finally:
+                cursor.execute("SET max_vacuum_tasks = 0")
 
     def _rewrite(self) -> None:
         try:
             with self._cursor() as cursor:
-                cursor.execute(f"ATTACH {duckdb.ConstantExpression(str(self._rewritten))} AS rewritten")
+                cursor.execute(_attach(self._rewritten, "rewritten"))
                 try:
-                    cursor.execute(f"COPY FROM DATABASE {self._path.stem} TO rewritten")
+                    cursor.execute("COPY FROM DATABASE steptape TO rewritten")
                 finally:
                     cursor.execute("DETACH rewritten")
             with self._state:
@@ -159,12 +178,13 @@ class DuckDatabase:
         root = None
         try:
             with self._connection() as root, root.cursor() as cursor:
+                cursor.execute("USE steptape")
                 yield cursor
-        except (duckdb.FatalException, duckdb.InternalException) as error:
+        except (duckdb.FatalException, duckdb.InternalException, duckdb.IOException) as error:
             self._disconnect(root)
-            raise UnavailableError(f"DuckDB failed and will be reopened: {error}") from None
-        except duckdb.OperationalError as error:
             raise UnavailableError(f"DuckDB cannot use {self._path}: {error}") from None
+        except duckdb.OperationalError as error:
+            raise UnavailableError(f"DuckDB failed: {error}") from None
         except (duckdb.DataError, duckdb.IntegrityError, duckdb.InvalidInputException) as error:
             raise BadValueError(str(error)) from None
         except duckdb.Error as error:
@@ -173,6 +193,8 @@ class DuckDatabase:
     @contextmanager
     def _connection(self) -> Iterator[duckdb.DuckDBPyConnection]:
         with self._state:
+            if not self._state.wait_for(lambda: self._root is not None or self._cursors == 0, 3):
+                raise UnavailableError("DuckDB is being reopened after a failure.")
             if self._closed:
                 raise UnavailableError("The store is closed.")
             root = self._root = self._root or self._connect()
@@ -185,9 +207,11 @@ class DuckDatabase:
                 self._state.notify_all()
 
     def _connect(self) -> duckdb.DuckDBPyConnection:
+        root = duckdb.connect(config={**_CONFIG, "temp_directory": f"{self._path}.tmp"})
         try:
-            root = duckdb.connect(self._path, config=_CONFIG)
-        except duckdb.IOException as error:
+            root.execute(_attach(self._path, "steptape"))
+        except duckdb.Error as error:
+            root.close()
             if "lock" in str(error).split():
                 raise ConflictError(f"Another program has the database open. {error}") from None
             raise
@@ -199,8 +223,8 @@ class DuckDatabase:
         ]
         root.execute("SET allowed_paths = ?", [allowed])
         root.execute(
-            "SET GLOBAL TimeZone = 'UTC'; SET allowed_configs = ['max_execution_time', 'memory_limit'];"
-            "SET enable_external_access = false; SET lock_configuration = true"
+            "SET allowed_configs = ['max_execution_time', 'max_vacuum_tasks', 'memory_limit'];"
+            "SET GLOBAL TimeZone = 'UTC'; SET enable_external_access = false; SET lock_configuration = true"
         )
         return root
 

@@ -22,6 +22,7 @@ _FORBIDDEN_FUNCTIONS = frozenset(
         "pg_get_constraintdef",
         "pg_get_viewdef",
         "pg_sleep",
+        "setval",
         "sleep_ms",
         "write_log",
     }

@@ -70,12 +70,13 @@ CREATE TABLE internal.marks (source TEXT NOT NULL, reached BIGINT NOT NULL)
 """
 
 # DuckDB scans these columns in milliseconds, and would keep an index in memory.
+# A user id or a fact's key can be too long for a B-tree.
 _FIRST_INDEXES = """
 CREATE INDEX ON internal.steps (session_id);
 CREATE INDEX ON internal.steps (seq);
 CREATE INDEX ON internal.steps (id);
 CREATE INDEX ON internal.steps (started_at);
-CREATE INDEX ON internal.steps USING hash (user_id);
+CREATE INDEX ON internal.steps USING spgist (user_id) WHERE user_id IS NOT NULL;
 CREATE INDEX ON internal.steps (key_hash, started_at) WHERE key_hash IS NOT NULL;
 CREATE INDEX ON internal.calls (session_id, step_id);
 CREATE INDEX ON internal.results (session_id, step_id);

@@ -41,6 +41,11 @@ def view_statements(dialect: Dialect) -> str:
     return ";\n".join(f"CREATE OR REPLACE VIEW {name} AS {select}" for name, select in views.items())
 
 
+def _time(seconds: str) -> str:
+    """Rounded here, as the two databases would round to different microseconds."""
+    return f"to_timestamp(floor({seconds} * 1e6 + 0.5) / 1e6)"
+
+
 def _latest(table: str, key: str) -> str:
     return (
         f"SELECT DISTINCT ON (session_id, {key}) * FROM internal.{table} ORDER BY session_id, {key}, seq DESC"
@@ -88,7 +93,7 @@ _REFUSAL = "CASE WHEN r.step_id IS NULL THEN s.refusal ELSE r.refusal END"
 _STEPS = f"""
 SELECT s.id, s.session_id, s.kind, s.step_index, s.turn_index, coalesce(n.name, s.agent) AS agent,
     s.parent_step_id, s.linked_by, s.api, s.upstream, s.model, s.query, s.text, s.status, s.http_status,
-    to_timestamp(s.started_at) AS started_at, s.latency_ms, s.first_token_ms, s.input_tokens, s.output_tokens,
+    {_time("s.started_at")} AS started_at, s.latency_ms, s.first_token_ms, s.input_tokens, s.output_tokens,
     s.cache_read_tokens, s.cache_write_tokens, s.reasoning_tokens, s.usage_estimated, s.cost_usd, s.replayed,
     {_REFUSAL} AS refusal, s.error, s.reasoning, s.new_input, s.link_inferred, s.agent_id, s.previous_step_id,
     s.system_tokens, s.tool_definition_tokens, s.history_tokens, s.tool_result_tokens, s.trimmed_tokens,
@@ -114,7 +119,7 @@ SELECT c.session_id, c.step_id, s.step_index, c.position, c.call_id, s.query, c.
     c.inferred, a.latency_ms, a.exact AS latency_exact, s.cost_usd / nullif(s.call_count, 0) AS cost_usd,
     CASE WHEN a.server IS NOT NULL AND c.source = 'app' THEN 'mcp' ELSE c.source END AS source,
     coalesce(a.server, c.server) AS server, coalesce(r.reason, c.reason) AS reason,
-    to_timestamp(s.started_at) AS started_at, s.turn_index, s.agent_id
+    {_time("s.started_at")} AS started_at, s.turn_index, s.agent_id
 FROM internal.calls c
 JOIN internal.steps s ON s.session_id = c.session_id AND s.id = c.step_id {_RELEASE}
 LEFT JOIN internal.answers a
@@ -173,7 +178,7 @@ SELECT f.session_id AS id, l.name, f.query,
         WHEN f.listed AND NOT f.waiting THEN 'done'
         WHEN f.ended_at > {NOW} - {IDLE_SECONDS} THEN 'running'
         ELSE 'abandoned' END AS status,
-    to_timestamp(f.started_at) AS started_at, to_timestamp(f.ended_at) AS ended_at, f.steps, f.tool_calls,
+    {_time("f.started_at")} AS started_at, {_time("f.ended_at")} AS ended_at, f.steps, f.tool_calls,
     f.input_tokens, f.output_tokens, f.cost_usd, coalesce(l.user_id, f.user_id) AS user_id,
     coalesce(l.tags, ARRAY[]::TEXT[]) AS tags, l.replay_of, l.forked_at, f.unpriced_steps
 FROM internal.session_figures f LEFT JOIN internal.session_labels l ON l.session_id = f.session_id
@@ -181,7 +186,7 @@ WHERE f.listed OR l.replay_of IS NOT NULL
 UNION ALL
 SELECT l.session_id, l.name, NULL,
     CASE WHEN l.created_at > {NOW} - {IDLE_SECONDS} THEN 'running' ELSE 'abandoned' END,
-    to_timestamp(l.created_at), to_timestamp(l.created_at), 0, 0, NULL, NULL, NULL, l.user_id,
+    {_time("l.created_at")}, {_time("l.created_at")}, 0, 0, NULL, NULL, NULL, l.user_id,
     coalesce(l.tags, ARRAY[]::TEXT[]), l.replay_of, l.forked_at, 0
 FROM internal.session_labels l
 WHERE l.replay_of IS NOT NULL
@@ -210,19 +215,19 @@ JOIN steps s ON s.session_id = k.session_id AND coalesce(s.turn_index, -1) = coa
 GROUP BY s.session_id, s.turn_index, k.skill
 """
 
-_ALERTS = """
-SELECT id, to_timestamp(created_at) AS created_at, kind, rule, session_id, message, link FROM internal.alerts
+_ALERTS = f"""
+SELECT id, {_time("created_at")} AS created_at, kind, rule, session_id, message, link FROM internal.alerts
 """
 
-_ALERT_DELIVERIES = """
-SELECT alert_id, session_id, target, state, attempts, to_timestamp(updated_at) AS updated_at, error
+_ALERT_DELIVERIES = f"""
+SELECT alert_id, session_id, target, state, attempts, {_time("updated_at")} AS updated_at, error
 FROM internal.last_deliveries
 """
 
 _APPROVALS = f"""
 SELECT id, session_id, step_id, position, tool_name, tool_args, rule,
     CASE WHEN status = 'pending' AND expires_at <= {NOW} THEN 'expired' ELSE status END AS status,
-    to_timestamp(created_at) AS created_at, to_timestamp(expires_at) AS expires_at,
-    to_timestamp(decided_at) AS decided_at, decided_by, reason
+    {_time("created_at")} AS created_at, {_time("expires_at")} AS expires_at,
+    {_time("decided_at")} AS decided_at, decided_by, reason
 FROM internal.last_approvals
 """

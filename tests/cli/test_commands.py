@@ -171,6 +171,7 @@ def test_version(cli):
         (["sql", "SELEC 1"], "SELEC"),
         (["sql", "SELECT '\udcff'"], "sql"),
         (["limit", "last", "--max-steps", "-1"], "max_steps"),
+        (["limit", "last", "--max-total-tokens", "9" * 25], "max_total_tokens"),
         (["sessions", "--url", "localhost:1"], "must start with http://"),
         (["sessions", "--config", "absent.toml"], "Cannot read"),
         (["sessions", "--data", __file__], "as the data folder"),

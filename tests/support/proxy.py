@@ -13,10 +13,6 @@ from steptape.cli.scripted import Agent
 from tests.support.waiting import wait_for
 
 STEPTAPE = [sys.executable, "-m", "steptape.cli"]
-BUILT_IN_UPSTREAMS = (
-    *("openai", "anthropic", "gemini", "openrouter", "deepseek", "groq", "mistral"),
-    *("xai", "together", "dashscope", "moonshot", "zhipu", "ollama"),
-)
 
 
 def free_port():
@@ -107,10 +103,12 @@ class Proxy:
         self.start()
 
     def _configure(self, config):
+        from steptape.proxy.upstreams import BUILT_IN_URLS
+
         values = tomllib.loads(config) if isinstance(config, str) else dict(config)
         given = values.get("upstreams", {})
         values["upstreams"] = {
-            name: {"url": self.provider.url} | given.get(name, {}) for name in (*BUILT_IN_UPSTREAMS, *given)
+            name: {"url": self.provider.url} | given.get(name, {}) for name in (*BUILT_IN_URLS, *given)
         }
         admins = [each["token"] for each in values.get("tokens", ()) if each["role"] == "admin"]
         self._token = values.get("token") or next(iter(admins), None)

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from steptape.cli import output
@@ -21,6 +21,7 @@ from steptape.proxy.address import Address, read_address
 from steptape.proxy.settings import Settings
 from steptape.tracer.errors import ConfigError, SteptapeError, UnavailableError
 
+LOG_FILE = "server.log"
 POLL_S = 0.02
 PATIENCE_S = 120
 
@@ -92,7 +93,7 @@ def _find(data: Path) -> Address | None:
 
 
 def _start(data: Path, config_file: Path | None) -> Address:
-    log_file = data / "server.log"
+    log_file = data / LOG_FILE
     # -P keeps the user's own modules, in the current folder, from shadowing ours.
     command = [sys.executable, "-P", "-m", __name__, str(data), str(config_file or "")]
     log_file.touch(mode=0o600)
@@ -131,6 +132,9 @@ def _serve(data: Path, config_file: Path | None) -> None:
             with turn_at(data):
                 if not sweep(data / "leases"):
                     server.stop()
+                    if not server.services.faults.counts:
+                        with suppress(OSError):  # Its alerts would outlast a deleted session.
+                            (data / LOG_FILE).unlink()
 
 
 if __name__ == "__main__":

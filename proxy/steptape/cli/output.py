@@ -65,5 +65,5 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def local_time(moment: str | None) -> str | None:
-    return moment and f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M:%S}"
+def local_time(moment: str | None, form: str = "%Y-%m-%d %H:%M:%S") -> str | None:
+    return moment and datetime.fromisoformat(moment).astimezone().strftime(form)

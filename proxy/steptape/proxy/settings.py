@@ -86,6 +86,7 @@ def _existing_file(path: Path) -> Path:
 
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+Count = Annotated[int, Field(ge=0, le=10**15)]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 UpstreamName = Annotated[str, AfterValidator(_upstream_name)]
 Token = Annotated[SecretStr, AfterValidator(_token)]
@@ -133,8 +134,8 @@ class Price(Section):
 
 
 class Caps(Section):
-    max_steps: NonNegativeInt | None = None
-    max_total_tokens: NonNegativeInt | None = None
+    max_steps: Count | None = None
+    max_total_tokens: Count | None = None
     max_cost_usd: NonNegativeFloat | None = None
 
     @property
@@ -242,8 +243,8 @@ class Settings(Section):
     tokens: list[AccessToken] = []
     allowed_hosts: list[str] = []
     allowed_origins: list[str] = []
-    max_steps: NonNegativeInt | None = None
-    max_total_tokens: NonNegativeInt | None = None
+    max_steps: Count | None = None
+    max_total_tokens: Count | None = None
     max_cost: NonNegativeFloat | None = None
     upstreams: dict[UpstreamName, Upstream] = {}
     prices: dict[str, Price] = {}

@@ -1,3 +1,4 @@
+import shutil
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -109,7 +110,9 @@ def _tokens(row: Row) -> int | None:
 
 
 def _listed(row: Row) -> list[Any]:
-    started, label = output.local_time(row["started_at"]), brief(row["name"] or row["query"])
+    room = max(shutil.get_terminal_size((124, 0)).columns - 64, 16)  # What the other columns leave.
+    started = output.local_time(row["started_at"], "%m-%d %H:%M")
+    label = brief(row["name"] or row["query"], room)
     cost = money(row["cost_usd"]) if _tokens(row) else None
     return [row["id"], started, row["status"], row["steps"], _tokens(row), cost, label]
 

@@ -1,10 +1,10 @@
 import msgspec
 from fastapi import APIRouter, Response
-from pydantic import Field, NonNegativeFloat, NonNegativeInt
+from pydantic import Field, NonNegativeFloat
 
 from steptape.proxy.api.common import Body, TheServices, Viewer, json_reply
 from steptape.proxy.dry_run import what_would_happen
-from steptape.proxy.settings import Budget, Loops, Section, Settings, Tools
+from steptape.proxy.settings import Budget, Count, Loops, Section, Settings, Tools
 from steptape.tracer.store import listings
 
 router = APIRouter(prefix="/api", tags=["Settings"])
@@ -13,8 +13,8 @@ LATEST_SESSIONS = 100
 
 
 class Policy(Section):
-    max_steps: NonNegativeInt | None = None
-    max_total_tokens: NonNegativeInt | None = None
+    max_steps: Count | None = None
+    max_total_tokens: Count | None = None
     max_cost: NonNegativeFloat | None = None
     budgets: list[Budget] = Field(default_factory=list)
     loops: Loops = Field(default_factory=Loops)

@@ -49,3 +49,8 @@ class Bodies:
         """The index of the first message after the model's last one."""
         messages = self.request.messages
         return len(messages) - len(after_last_reply(messages))
+
+    @cached_property
+    def tool_names(self) -> dict[str | None, str]:
+        """By the id of the call."""
+        return {call.id: call.full_name for message in self.request.messages for call in message.calls}

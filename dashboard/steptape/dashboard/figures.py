@@ -4,7 +4,7 @@ A colour is a CSS variable and a time is seconds since the epoch. assets/plot.js
 """
 
 import html
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -52,21 +52,12 @@ def _layout(x_axis: dict[str, Any], unit: Unit, series: Sequence[Series]) -> dic
         "font": {"family": "--sans", "size": 11, "color": "--muted"},
         "paper_bgcolor": "rgba(0,0,0,0)",
         "plot_bgcolor": "rgba(0,0,0,0)",
-        "margin": {"l": 36, "r": 8, "t": 8, "b": 24},
+        "margin": {"l": 36, "r": 8, "t": 10, "b": 24},
         "barmode": "stack",
         "bargap": 0.25,
         "hovermode": "x unified",
         "hoverlabel": {"bgcolor": "--surface", "bordercolor": "--line-strong", "font": {"color": "--text"}},
-        "showlegend": True,
-        "legend": {
-            "orientation": "h",
-            "x": 0,
-            "y": 1.02,
-            "yanchor": "bottom",
-            "traceorder": "normal",
-            "itemwidth": 30,
-        },
-        "uirevision": "kept",
+        "showlegend": False,
         "xaxis": axis
         | {"showgrid": False, "showline": True, "linecolor": "--line-strong", "showspikes": False}
         | x_axis,
@@ -74,12 +65,22 @@ def _layout(x_axis: dict[str, Any], unit: Unit, series: Sequence[Series]) -> dic
     }
 
 
+def legend(colours: Mapping[str, str]) -> Node:
+    """Plotly's own takes a third of a small chart, and one of these can serve several."""
+    keys = [el("span.row", swatch(colour), shorten(name, 40)) for name, colour in colours.items()]
+    return el("div.legend", keys)
+
+
+def swatch(colour: str) -> Node:
+    return el("i.swatch", style={"--colour": f"var({colour})"})
+
+
 def over_time(label: str, times: range, series: Sequence[Series], unit: Unit, *, lines: bool = False) -> Node:
     """`times` are the starts of equal buckets."""
     span = [times.start - times.step / 2, times[-1] + times.step / 2]
     x_axis = {"type": "date", "range": span, "nticks": 7}
     figure = {"data": [_trace(one, times, lines) for one in series], "layout": _layout(x_axis, unit, series)}
-    return el("Plot", figure=figure, height=220, label=label)
+    return el("Plot", figure=figure, height=190, label=label)
 
 
 def per_step(label: str, steps: Sequence[tuple[int, str]], series: Sequence[Series]) -> Node:
@@ -90,4 +91,4 @@ def per_step(label: str, steps: Sequence[tuple[int, str]], series: Sequence[Seri
         "data": [_trace(one, indexes, False) for one in series],
         "layout": _layout(x_axis, "count", series),
     }
-    return el("Plot", figure=figure, height=160, label=label, steps=[step_id for _, step_id in steps])
+    return el("Plot", figure=figure, height=130, label=label, steps=[step_id for _, step_id in steps])

@@ -1,6 +1,7 @@
 """Recorded text on a page: its start at once, and the rest on demand."""
 
 import json
+import re
 
 import msgspec
 
@@ -13,6 +14,9 @@ SHORT_LENGTH, SHORT_LINES = 600, 9
 # Browsers take seconds to lay out more than this.
 LONGEST = 300_000
 MOST_FIELDS = 40
+# These reorder what follows them, so an approver would read something other than what the app is given.
+_DIRECTION_MARKS = re.compile("[\u202a-\u202e\u2066-\u2069]")
+_ESCAPES = re.compile(r"\\\\|(?:\\u[0-9a-fA-F]{4})+")
 
 
 def prose(text: str, rest: str | None = None) -> Child:
@@ -25,14 +29,28 @@ def prose(text: str, rest: str | None = None) -> Child:
 def data(text: str, rest: str | None = None) -> Child:
     """Arguments or a result. A JSON object is laid out as names and values."""
     if rest and _is_long(text):
-        return _start(el("pre", _indented(text)[:SHORT_LENGTH]), text, rest)
+        return _start(el("pre", _legible(_indented(text)[:SHORT_LENGTH])), text, rest)
     if not text:
         return el("span.faint", "empty")
-    return _fields(text) or _bounded(el("pre", _indented(text)[:LONGEST]), text)
+    return _fields(text) or _bounded(el("pre", _legible(_indented(text)[:LONGEST])), text)
 
 
 def raw(text: str) -> Child:
     return _bounded(el("pre.well.raw", _indented(text)[:LONGEST]), text)
+
+
+def _legible(text: str) -> str:
+    """Many programs write all of JSON's other alphabets as \\u escapes."""
+    return _without_marks(_ESCAPES.sub(_unescaped, text) if text.startswith(("{", "[", '"')) else text)
+
+
+def _unescaped(escapes: re.Match[str]) -> str:
+    characters: str = json.loads(f'"{escapes[0]}"')
+    return characters if characters.isprintable() and not characters.isascii() else escapes[0]
+
+
+def _without_marks(text: str) -> str:
+    return _DIRECTION_MARKS.sub(lambda mark: f"\\u{ord(mark[0]):04x}", text)
 
 
 def _is_long(text: str, scale: int = 1) -> bool:
@@ -70,7 +88,13 @@ def _fields(text: str) -> Node | None:
         return el("span.faint", "none")
     if len(pairs) > MOST_FIELDS:
         return None
-    return el("dl.pairs", [[el("dt", name), el("dd", value)] for name, value in pairs])
+    return el("dl.pairs", [_field(name, value) for name, value in pairs])
+
+
+def _field(name: str, value: str) -> list[Node]:
+    name, value = _without_marks(name), _without_marks(value)
+    own_line = ".own-line" if len(value) > 120 or "\n" in value else ""
+    return [el(f"dt{own_line}", name), el(f"dd{own_line}", value)]
 
 
 def _pairs(text: str) -> list[tuple[str, str]]:
@@ -79,4 +103,4 @@ def _pairs(text: str) -> list[tuple[str, str]]:
     # An approver must see a repeated key, which the decoder would drop.
     if len(json.loads(text, object_pairs_hook=list)) != len(written):
         raise ValueError("a key is repeated")
-    return [(name, (value[0] == '"' and loads(value)) or value) for name, value in written.items()]
+    return [(name, (value[0] == '"' and loads(value)) or _legible(value)) for name, value in written.items()]

@@ -22,7 +22,7 @@ class Finding(Struct, frozen=True):
     kind: FindingKind
     step_id: str
     subject: str
-    """The tool's name or the error's message."""
+    """The tool's name, or what went wrong."""
     amount: float | None = None
     """Repeats, tokens added, milliseconds, or cached tokens lost."""
     estimated: bool = False
@@ -136,7 +136,7 @@ def _cache_breaks(steps: Sequence[StepRecord]) -> Iterator[Finding]:
             cached = (before.usage.cache_read_tokens or 0) + (before.usage.cache_write_tokens or 0)
             lost = cached - (step.usage.cache_read_tokens or 0)
             if lost > 0 and before.model == step.model:
-                yield Finding("cache", step.id, "The system prompt or tools changed", lost)
+                yield Finding("cache", step.id, "the prompt or tools changed", lost)
 
 
 def _slow_tools(calls: Sequence[_Call]) -> Iterator[Finding]:

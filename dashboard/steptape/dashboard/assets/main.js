@@ -1,11 +1,11 @@
 // Registers the widgets that Python may name, then starts Dash.
 import { Icon } from "./icons.js";
 import { Markup, widgets } from "./markup.js";
-import { Inspector, Landing, Player, Span, Step } from "./player.js";
+import { Inspector, Player, Span, Step } from "./player.js";
 import { Plot } from "./plot.js";
 import { Fold, Form, More, Notices, Offline, offline, Part } from "./remote.js";
 import { firstRequest, pageShown } from "./router.js";
-import { Anchor, Choice, Copy, Countdown, Editor, Link, Menu, NavLink, Picture, Row, Search, ThemeSwitch, Time } from "./widgets.js";
+import { Anchor, Choice, Copy, Countdown, Editor, Landing, Link, Menu, NavLink, Picture, Row, Search, ThemeSwitch, Time } from "./widgets.js";
 
 Object.assign(widgets, {
   Anchor, Choice, Copy, Countdown, Editor, Fold, Form, Icon, Inspector, Landing, Link, Menu, More, NavLink, Notices,
@@ -18,6 +18,11 @@ window.dash_clientside = { ...window.dash_clientside, steptape: { firstRequest, 
 // A page that nobody sees does not ask for updates.
 document.addEventListener("visibilitychange", () => dash_clientside.set_props("page-timer", { max_intervals: document.hidden ? 0 : -1 }));
 
-new DashRenderer({
-  callback_resolved: (callback, { error }) => callback.clientside_function || offline.set(Boolean(error)),
-});
+function onAnswer(callback, { error }) {
+  if (callback.clientside_function) return;
+  offline.set(Boolean(error));
+  // A timer rests while its callback runs, and Dash wakes it only after a success.
+  if (error) ["page-timer", "status-timer"].forEach((timer) => dash_clientside.set_props(timer, { disabled: false }));
+}
+
+new DashRenderer({ callback_resolved: onAnswer });

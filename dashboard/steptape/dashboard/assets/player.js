@@ -151,10 +151,3 @@ export function Inspector({ session, first, views, children }) {
     view && h("div", { className: "pane" }, h(Part, { key: view, src: `_parts/${view}?${new URLSearchParams({ session, step })}` })),
   );
 }
-
-/** Scrolls into view when it first appears. */
-export function Landing(props) {
-  const ref = useRef();
-  useEffect(() => void requestAnimationFrame(() => setTimeout(() => ref.current?.scrollIntoView({ block: "center" }))), []);
-  return h("div", { ...props, ref });
-}

@@ -7,7 +7,7 @@ const CONFIG = { displayModeBar: false };
 
 const localTime = (seconds) => {
   const date = new Date(seconds * 1000);
-  return new Date(date - date.getTimezoneOffset() * 60000).toISOString().slice(0, 19);
+  return new Date(date - date.getTimezoneOffset() * 60000).toISOString().slice(0, -1);
 };
 
 /** Figures name their colours and font as CSS variables, and give times in seconds since the epoch. */

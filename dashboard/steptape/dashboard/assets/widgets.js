@@ -140,3 +140,11 @@ export function Menu(props) {
   }, []);
   return h("details", { ...props, ref: menu, className: "menu" });
 }
+
+/** Scrolls into view when it first appears, unless its start is in the upper half of the window. */
+export function Landing(props) {
+  const ref = useRef();
+  const land = () => ref.current?.getBoundingClientRect().top > innerHeight / 2 && ref.current.scrollIntoView();
+  useEffect(() => void requestAnimationFrame(() => setTimeout(land)), []);
+  return h("div", { ...props, ref });
+}

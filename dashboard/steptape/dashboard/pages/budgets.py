@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from steptape.dashboard import units
@@ -18,6 +19,7 @@ from steptape.dashboard.components import (
     choice,
     command,
     empty,
+    fold,
     moment,
     note,
     page_frame,
@@ -33,8 +35,15 @@ from steptape.tracer.store.reports.history import AlertRow, Delivery
 from steptape.tracer.store.reports.sessions import SessionQuery, find_sessions
 
 LATEST_SESSIONS = 12
-SHOWN_USES = 6
+SHOWN_USES = 8
 EXAMPLE = '[[budgets]]\nper = "session"\nmax_steps = 25\nmax_cost_usd = 2.0'
+SUBJECTS = {
+    "session": "Latest sessions",
+    "turn": "Last turn of the latest sessions",
+    "user": "User",
+    "key": "API key",
+    "all": "Scope",
+}
 ALERT_TONES: Mapping[str, Tone] = {"budget_exceeded": "bad", "tool_denied": "bad", "approval": "info"}
 
 
@@ -69,18 +78,19 @@ MEASURES = {
 
 @dataclass(frozen=True)
 class _Use:
-    subject: Child
-    measure: Measure
-    spent: float
-    limit: float
+    """One session, user or key against one budget."""
 
-    @property
-    def share(self) -> float:
-        return self.spent / self.limit if self.limit else 1
+    subject: Child
+    spent: Mapping[str, float]
+    limit: Mapping[str, float | None]
+
+    def share(self, measure: str) -> float:
+        limit = self.limit.get(measure)
+        return 0 if limit is None else self.spent[measure] / limit if limit else 1
 
 
 def session_limits(visit: Visit, session_id: str) -> dict[str, float]:
-    """The tightest limit of each measure on a whole session. None, if the live state does not answer."""
+    """The tightest limit of each measure on a whole session. Empty if the live state does not answer."""
     try:
         limits = [use["limit"] for use in visit.api.budgets(session_id) if use["per"] == "session"]
     except SteptapeError:
@@ -106,17 +116,14 @@ def _budgets(visit: Visit) -> Node:
         found += [(session_link(session.id, session.title), use) for use in own]
     grouped: dict[tuple[str, str, str | None, str], list[_Use]] = {}
     for subject, use in found:
-        grouped.setdefault((use["name"], use["per"], use["window"], use["action"]), []).extend(
-            _Use(subject, measure, use["spent"][name], use["limit"][name])
-            for name, measure in MEASURES.items()
-            if use["limit"].get(name) is not None
-        )
+        key = use["name"], use["per"], use["window"], use["action"]
+        grouped.setdefault(key, []).append(_Use(subject, use["spent"], use["limit"]))
     if not grouped:
         advice = (
             "Start Steptape with --max-steps, --max-total-tokens or --max-cost, or put this in steptape.toml."
         )
         return el("div.card", empty("gauge", "No budget is in use", advice, command(EXAMPLE)))
-    return el("div.columns", [_budget(*key, uses) for key, uses in grouped.items()])
+    return el("div.stack", [_budget(*key, uses) for key, uses in grouped.items()])
 
 
 def _subject(use: dict[str, Any]) -> Child:
@@ -129,22 +136,24 @@ def _budget(name: str, per: str, window: str | None, action: str, uses: list[_Us
     scope = " · ".join(
         filter(None, ("all traffic" if per == "all" else f"per {per}", window and f"each {window}"))
     )
-    rows = [_use(use) for use in sorted(uses, key=lambda use: -use.share)]
-    more = el(
-        "details.fold", el("summary", f"{len(rows) - SHOWN_USES} more"), el("div.stack", rows[SHOWN_USES:])
-    )
-    body = el("div.body.stack", rows[:SHOWN_USES], more if len(rows) > SHOWN_USES else None)
-    return card(
-        name, body, aside=[scope, badge("blocks", "accent") if action == "block" else badge("alerts")]
-    )
+    columns: list[Column[_Use]] = [Column(SUBJECTS[per], lambda use: use.subject, "fill")]
+    columns += [
+        Column(measure.label, partial(_use, key))
+        for key, measure in MEASURES.items()
+        if any(use.limit.get(key) is not None for use in uses)
+    ]
+    uses = sorted(uses, key=lambda use: -max(map(use.share, MEASURES)))
+    rest = uses[SHOWN_USES:]
+    more = el("div.pager", fold(f"{len(rest)} more", table(columns, rest))) if rest else None
+    effect = badge("blocks", "accent") if action == "block" else badge("alerts")
+    return card(name, table(columns, uses[:SHOWN_USES]), more, aside=[scope, effect])
 
 
-def _use(use: _Use) -> Node:
-    show = use.measure.show
-    unit = "" if show is units.money else f" {use.measure.label.lower()}"
-    tone: Tone | None = "bad" if use.share >= 1 else "warn" if use.share >= 0.8 else None
-    figures = el("span.muted", el("b", show(use.spent)), f" of {show(use.limit)}{unit}")
-    return el("div.use", el("span.cut", use.subject), figures, bar(use.share, tone))
+def _use(measure: str, use: _Use) -> Node:
+    show, share = MEASURES[measure].show, use.share(measure)
+    tone: Tone | None = "bad" if share >= 1 else "warn" if share >= 0.8 else None
+    figures = el("span.muted", el("b", show(use.spent[measure])), f" of {show(use.limit.get(measure))}")
+    return el("div.use", bar(share, tone), figures)
 
 
 def _alerts(visit: Visit) -> Node:

@@ -33,10 +33,8 @@ def page(visit: Visit) -> Page:
     )
     editor = el("div.card", el("Editor", controls, name="sql", initial=next(iter(EXAMPLES.values()))))
     examples = [el("Link.link", title, to=address("sql", sql=sql)) for title, sql in EXAMPLES.items()]
-    reference = el(
-        "div.stack", card("Examples", el("div.body.stack", examples)), card("Views", _schema(visit))
-    )
-    content = el("div.console", el("div.stack", editor, _answer(visit)), reference)
+    reference = [card("Examples", el("div.body.stack", examples)), card("Views", _schema(visit))]
+    content = [el("div.console", editor, reference), _answer(visit)]
     return Page(
         "SQL", page_frame("SQL", "One read-only query on the public views.", content), refresh_s=NEVER
     )

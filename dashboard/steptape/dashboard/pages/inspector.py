@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from steptape.dashboard import recorded, units
 from steptape.dashboard.bodies import SAFE_IMAGE_TYPES, Bodies
 from steptape.dashboard.components import badge, fold, icon, note
@@ -165,13 +167,23 @@ def _message(bodies: Bodies, index: int, new: bool = False) -> Node:
     message: Message = bodies.request.messages[index]
     role = "tool results" if message.results and not message.text else message.role
     parts = [
-        _part(part, address("_parts", "message", step=bodies.step_id, message=index, number=number))
+        _part(
+            _named(bodies, part),
+            address("_parts", "message", step=bodies.step_id, message=index, number=number),
+        )
         for number, part in enumerate(message.parts)
     ]
     heading = el(
         "div.row", el("h3", role), message.name, el("span.push", badge("new", "accent")) if new else None
     )
     return el(f"div.message{'.new' * new}", heading, parts, _media(bodies, index))
+
+
+def _named(bodies: Bodies, part: Part) -> Part:
+    """Most formats give a result only its call's id."""
+    if isinstance(part, ToolResult) and not part.name:
+        return replace(part, name=bodies.tool_names.get(part.call_id))
+    return part
 
 
 def _part(part: Part, rest: str | None) -> Child:

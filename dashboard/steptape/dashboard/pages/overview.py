@@ -34,6 +34,7 @@ BUCKET_SIZES = (1, 5, 15, MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * H
 MOST_BUCKETS = 62
 FEWEST_BUCKETS = 12
 COSTLIEST = 8
+PERCENTILES = {"p50": "--text", "p95": "--warn", "p99": "--bad"}
 
 
 def page(visit: Visit) -> Page:
@@ -56,9 +57,11 @@ def _content(visit: Visit, grouping: str, span: tuple[float, float]) -> Child:
     colours = {group.name or "": colour for group, colour in zip(groups, figures.PALETTE, strict=False)}
     total, whole = usage.overall(store, since, buckets)
     charts = _charts(buckets, colours, usage.over_time(store, since, buckets, grouping, list(colours)), whole)
+    others = {"others": figures.GREY} if len(groups) > len(colours) else {}
     costliest = session_rows(store, usage.costliest_sessions(store, since, COSTLIEST))
     return [
         _tiles(total),
+        figures.legend({name or "none": colour for name, colour in colours.items()} | others),
         el("div.columns", charts),
         card(f"By {grouping}", _groups(visit, grouping, groups, colours, total)),
         el("div.columns", _costliest(costliest), _unpriced(usage.unpriced_models(store, since))),
@@ -117,14 +120,16 @@ def _charts(
     def seconds(rank: int) -> list[float | None]:
         return values(whole, lambda row: row.latency_ms[rank] / 1000 if row.latency_ms else None)
 
-    latencies = [
-        Series(name, seconds(rank), figures.PALETTE[rank]) for rank, name in enumerate(("p50", "p95", "p99"))
-    ]
+    latencies = [Series(name, seconds(rank), PERCENTILES[name]) for rank, name in enumerate(PERCENTILES)]
     return [
         grouped("Cost", lambda row: row.cost_usd, "money"),
         grouped("Tokens", lambda row: row.tokens, "count"),
         grouped("Cache hits", _cache_share, "percent", lines=True),
-        card("Latency", figures.over_time("Latency", buckets, latencies, "seconds", lines=True)),
+        card(
+            "Latency",
+            figures.over_time("Latency", buckets, latencies, "seconds", lines=True),
+            aside=figures.legend(PERCENTILES),
+        ),
         grouped("Calls", lambda row: row.calls, "count"),
         grouped("Errors", lambda row: row.errors, "count"),
     ]
@@ -142,7 +147,7 @@ def _groups(
     visit: Visit, grouping: str, groups: list[Figures], colours: dict[str, str], total: Figures
 ) -> Node:
     def name(row: Figures) -> Node:
-        swatch = el("i.swatch", style={"--colour": f"var({colours.get(row.name or '', figures.GREY)})"})
+        swatch = figures.swatch(colours.get(row.name or "", figures.GREY))
         sessions = address(**{grouping: row.name, "period": visit.text("period")})
         label = el("Link.cut", row.name, to=sessions) if row.name else el("span.faint", "none")
         return el("div.row", swatch, label)

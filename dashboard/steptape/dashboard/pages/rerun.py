@@ -92,7 +92,7 @@ def rerun(visit: Visit) -> Outcome:
     done = visit.api.rerun(session_id, visit.integer("index"), key=visit.text("key") or None, **_edits(visit))
     old, new = _run(visit, session_id), _run(visit, done.session)
     recorded = reply_card(old, find_step(visit, old.steps), tools=False)
-    fresh = [reply_card(new, step, tools=False) for step in new.steps]
+    fresh = [reply_card(new, step, tools=False, label="Re-run") for step in new.steps]
     sides = [
         el("div.stack", el("h3", "Recorded reply"), recorded),
         el("div.stack", el("h3", "New reply"), fresh),
@@ -128,7 +128,7 @@ def fork_guide(visit: Visit, row: SessionRow, waiting: bool) -> Child:
             session_link(row.replay_of),
             ". Your app's own tools still run.",
         ),
-        [el("h3", "Command"), command(" ".join([*variables, "python agent.py"]))] if variables else None,
+        [el("h3", "Command"), command(" \\\n".join([*variables, "python agent.py"]))] if variables else None,
         el("h3", "Base URL"),
         [*map(command, urls)],
     )

@@ -1,6 +1,6 @@
 """One session: its findings, transcript, timeline and player."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import urlencode
 
@@ -38,29 +38,15 @@ VIEWS = (
     ("fork", "Fork", "fork"),
 )
 
-FINDINGS: Mapping[FindingKind, tuple[str, Tone, str, Callable[[Finding], str]]] = {
-    "error": ("First error", "bad", "alert", lambda one: one.subject),
-    "denied": ("Call denied", "bad", "shield", lambda one: one.subject),
-    "stopped": ("Stopped", "warn", "gauge", lambda one: one.subject),
-    "repeats": ("Repeated call", "warn", "loop", lambda one: f"{units.count(one.amount)}× {one.subject}"),
-    "context": (
-        "Context jump",
-        "warn",
-        "layers",
-        lambda one: f"{units.count(one.amount)} tokens from {one.subject}",
-    ),
-    "cache": (
-        "Cache broken",
-        "warn",
-        "database",
-        lambda one: f"{units.count(one.amount)} tokens lost. {one.subject}",
-    ),
-    "slow_tool": (
-        "Slowest tool",
-        "info",
-        "clock",
-        lambda one: f"{units.duration(one.amount)} in {one.subject}",
-    ),
+# A title, a tone, an icon, and how the amount reads before the subject.
+FINDINGS: Mapping[FindingKind, tuple[str, Tone, str, str]] = {
+    "error": ("First error", "bad", "alert", ""),
+    "denied": ("Call denied", "bad", "shield", ""),
+    "stopped": ("Stopped", "warn", "gauge", ""),
+    "repeats": ("Repeated call", "warn", "loop", "× "),
+    "context": ("Context jump", "warn", "layers", " tokens from "),
+    "cache": ("Cache broken", "warn", "database", " tokens lost: "),
+    "slow_tool": ("Slowest tool", "info", "clock", " in "),
 }
 
 Limits = Mapping[str, float]
@@ -72,6 +58,7 @@ def page(visit: Visit, reference: str) -> Page:
     rows = session_rows(visit.store, [session_id])
     run, limits = Run(session_id, steps), session_limits(visit, session_id)
     row = rows[0] if rows else _unlisted(run)
+    found = [_finding(run, finding) for finding in findings.find(steps)]
     head = el(
         "header.session-head",
         el(
@@ -81,7 +68,7 @@ def page(visit: Visit, reference: str) -> Page:
             _actions(row, limits),
         ),
         _facts(row, run),
-        _findings(run, findings.find(steps)),
+        el("div.findings", found) if found else None,
     )
     guide = rerun.fork_guide(visit, row, waiting=not run.steps)
     body = _body(run, limits, guide) if run.steps else el("div.page", guide or _no_steps())
@@ -130,15 +117,18 @@ def _facts(row: SessionRow, run: Run) -> Node:
     def counted(number: int, noun: str) -> Node:
         return el("span", el("b", f"{number:,}"), f" {noun}{'s' * (number != 1)}")
 
-    return el(
-        "div.facts",
-        el("span", moment(row.started_at)),
+    totals = [
         counted(len(run.agents), "agent") if len(run.agents) > 1 else None,
         counted(row.steps, "step"),
         counted(row.tool_calls, "tool call"),
         el("span", el("b", estimate(units.count(row.tokens), NO_USAGE, estimated)), " tokens"),
         el("b", session_cost(row, estimated)),
         el("b", units.duration(row.duration_ms)),
+    ]
+    return el(
+        "div.facts",
+        el("span", moment(row.started_at)),
+        totals if run.steps else None,
         el("span.row", el("code", units.shorten(row.id, 40)), el("Copy", text=row.id, label="Copy the id")),
         _origin(row),
         el("span.row.tight", _labels(row)),
@@ -192,17 +182,19 @@ def _actions(row: SessionRow, limits: Limits) -> Node:
     )
 
 
-def _findings(run: Run, found: list[Finding]) -> Node | None:
-    cards = []
-    for finding in found:
-        title, tone, symbol, describe = FINDINGS[finding.kind]
-        detail = units.shorten(describe(finding), 400)
-        index = run.by_id[finding.step_id].step_index
-        place = el("span.push.faint", f"step {index}") if index is not None else None
-        heading = el("div.row", icon(symbol), el("b", title), place)
-        body = el("div.cut", estimate(detail, "An estimate", finding.estimated))
-        cards.append(el(f"Link.finding.{tone}", heading, body, set={"step": finding.step_id}, title=detail))
-    return el("div.findings", cards) if cards else None
+def _finding(run: Run, finding: Finding) -> Node:
+    title, tone, symbol, joint = FINDINGS[finding.kind]
+    index = run.by_id[finding.step_id].step_index
+    place = el("span.push.faint", f"step {index}") if index is not None else None
+    show = units.duration if finding.kind == "slow_tool" else units.count
+    amount = estimate(show(finding.amount), "An estimate", finding.estimated) if joint else None
+    subject = units.shorten(finding.subject, 400)
+    return el(
+        f"Link.finding.{tone}",
+        el("div.row", icon(symbol), el("b", title), place),
+        el("div.cut", amount, joint, subject, title=subject),
+        set={"step": finding.step_id},
+    )
 
 
 def _frames(run: Run, limits: Limits) -> Iterator[dict[str, Any]]:

@@ -84,7 +84,8 @@ def _table(visit: Visit, query: SessionQuery, rows: list[SessionRow]) -> Node:
     ids, terms = [row.id for row in rows], search.terms_of(query.search)
     known = sessions.traits(visit.store, ids)
     traits = {row.id: known.get(row.id) or Traits(row.id, 0, False, []) for row in rows}
-    matches = search.first_matches(visit.store, ids, terms[0]) if terms else {}
+    earliest = min(row.started_at for row in rows)
+    matches = search.first_matches(visit.store, ids, earliest, terms[0]) if terms else {}
 
     def step_of(row: SessionRow) -> str | None:
         return matches[row.id].step_id if row.id in matches else None

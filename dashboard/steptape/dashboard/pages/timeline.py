@@ -10,8 +10,8 @@ from steptape.dashboard.run import Agent, Run, step_label
 from steptape.tracer.records import StepRecord
 
 CONTEXT_PARTS = (
-    ("system", "System", figures.GREY),
-    ("tools", "Tools", figures.PALETTE[4]),
+    ("system", "System prompt", figures.GREY),
+    ("tools", "Tool definitions", figures.PALETTE[4]),
     ("history", "History", figures.PALETTE[0]),
     ("results", "Results", figures.PALETTE[1]),
 )
@@ -79,4 +79,5 @@ def context_chart(run: Run) -> Child:
     ]
     mark = guess_badge("split is estimated", "Each step's input tokens are divided by the size of each part")
     chart = figures.per_step("Context size", [(index, step.id) for index, step in steps.items()], series)
-    return el("section", el("div.row", el("h2", "Context per step"), el("span.push", mark)), chart)
+    key = figures.legend({one.name: one.colour for one in series})
+    return el("section", el("div.row", el("h2", "Context per step"), el("span.push", mark)), key, chart)

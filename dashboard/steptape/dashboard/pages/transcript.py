@@ -125,7 +125,12 @@ def _inferred_link(first: StepRecord) -> Node | None:
     )
     reason = f"Nothing on the wire proves that this agent belongs here. Linked by: {first.linked_by}"
     detach = el("div.push", menu("Detach", form, "button.small"))
-    return el("div.row.muted", guess_badge("inferred link", reason), f"by {first.linked_by}", detach)
+    return el(
+        "div.row.muted",
+        guess_badge("inferred link", reason),
+        f"by {(first.linked_by or '').replace('_', ' ')}",
+        detach,
+    )
 
 
 def _input(step: StepRecord) -> Node | None:
@@ -136,15 +141,17 @@ def _input(step: StepRecord) -> Node | None:
     return el("div.said", icon("user" if text else "eye"), el("div.stack", text, media))
 
 
-def reply_card(run: Run, step: StepRecord, agent_name: str | None = None, *, tools: bool = True) -> Node:
-    """What the model answered, with each call beside its result."""
+def reply_card(
+    run: Run, step: StepRecord, agent_name: str | None = None, *, tools: bool = True, label: str = ""
+) -> Node:
+    """What the model answered, with each call beside its result. `tools` is for the session's own page."""
     calls = [
         call_card(step, position, call, run.results.get((step.id, position)))
         for position, call in enumerate(step.calls)
     ]
     return el(
         "div.card.reply",
-        _header(step, agent_name, tools),
+        _header(step, label or step_label(step), agent_name, tools),
         _reasoning(step),
         recorded.prose(step.text, part("text", step, field="text")) if step.text else None,
         calls,
@@ -153,8 +160,8 @@ def reply_card(run: Run, step: StepRecord, agent_name: str | None = None, *, too
     )
 
 
-def _header(step: StepRecord, agent_name: str | None, tools: bool) -> Node:
-    title = el("b", step_label(step))
+def _header(step: StepRecord, label: str, agent_name: str | None, tools: bool) -> Node:
+    title = el("b", label)
     raw = el(
         "Link.icon-button", icon("raw"), set={"step": step.id, "view": "raw"}, title="Raw request and reply"
     )
@@ -168,12 +175,12 @@ def _header(step: StepRecord, agent_name: str | None, tools: bool) -> Node:
         badge("replayed", "info") if step.replayed else None,
         badge(step.skill, "accent", title="The active skill") if step.skill else None,
         guess_badge("inferred", f"Linked by: {step.linked_by}") if link_was_guessed else None,
-        el("div.row.push.figures", figures(step)),
+        el("div.row.push.figures", _figures(step)),
         el("div.row.tools", raw) if tools else None,
     )
 
 
-def figures(step: StepRecord) -> list[Child]:
+def _figures(step: StepRecord) -> list[Child]:
     """A step's tokens, cost and time."""
     latency = el("span", units.duration(step.latency_ms)) if step.status != "refused" else None
     if not (usage := step.usage):

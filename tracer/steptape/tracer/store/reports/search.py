@@ -2,16 +2,17 @@
 
 import json
 import re
+import string
 from collections.abc import Sequence
-from typing import Any
 
 from msgspec import Struct
 
 from steptape.tracer.store.base import Dialect, Store
 from steptape.tracer.store.database import placeholders
-from steptape.tracer.store.reports.fetching import fetch
+from steptape.tracer.store.reports.fetching import appended_after, fetch
 
 MAX_TERMS = 8
+SHORTEST_ID = 6
 SNIPPET_BEFORE, SNIPPET_LENGTH = 30, 200
 
 # Each table, its column that names the step, its text, and what that text is called.
@@ -37,43 +38,49 @@ def terms_of(search: str) -> list[str]:
     return [phrase or word for phrase, word in re.findall(r'"([^"]+)"|(\S+)', search)][:MAX_TERMS]
 
 
-def _pattern(term: str) -> str:
-    """Also finds a term in JSON that was written with \\u escapes, as many tools' results are."""
-    spellings = dict.fromkeys(json.dumps(one)[1:-1] for one in (term, term.lower(), term.upper()))
-    escaped = (
-        re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", one) for one in (term, *([] if term.isascii() else spellings))
-    )
-    return "(?i)" + "|".join(escaped)
+def _literal(character: str) -> str:
+    """In PostgreSQL's C locale, (?i) knows only ASCII letters."""
+    if character in string.punctuation:
+        return f"\\{character}"
+    cases = {case for case in (character, character.lower(), character.upper()) if len(case) == 1}
+    return character if character.isascii() or len(cases) == 1 else f"[{''.join(sorted(cases))}]"
 
 
-def _matches(dialect: Dialect, text: str) -> str:
-    return f"regexp_matches({text}, ?)" if dialect.name == "duckdb" else f"{text} ~ ?"
+def _holds(dialect: Dialect, text: str, term: str) -> tuple[str, list[str]]:
+    """A condition with its parameters. It also finds the term in JSON with \\u escapes, as many tools write.
+
+    Each spelling has a pattern of its own, since one with alternatives takes DuckDB five times as long.
+    """
+    spellings = {one.lower(): one for one in (term, json.dumps(term)[1:-1], json.dumps(term.lower())[1:-1])}
+    patterns = ["(?i)" + "".join(map(_literal, one)) for one in spellings.values()]
+    test = f"regexp_matches({text}, ?)" if dialect.name == "duckdb" else f"{text} ~ ?"
+    return f"({' OR '.join([test] * len(patterns))})", patterns
 
 
-def sessions_with(dialect: Dialect, term: str) -> tuple[str, list[Any]]:
+def sessions_with(dialect: Dialect, term: str) -> tuple[str, list[str]]:
     """A query for the ids of the sessions that hold this term, with its parameters."""
-    selects = [
-        f"SELECT session_id FROM internal.{table} WHERE {_matches(dialect, text)}"
-        for table, _, text, _ in _SOURCES
-    ]
-    by_id = "SELECT session_id FROM internal.steps WHERE starts_with(session_id, ?)"
-    by_id += " AND true" if len(term) >= 6 else " AND false"
-    return " UNION ALL ".join([*selects, by_id]), [*[_pattern(term)] * len(selects), term]
+    searches = [(table, *_holds(dialect, text, term)) for table, _, text, _ in _SOURCES]
+    if len(term) >= SHORTEST_ID:
+        searches.append(("steps", "starts_with(session_id, ?)", [term]))
+    selects = [f"SELECT session_id FROM internal.{table} WHERE {holds}" for table, holds, _ in searches]
+    return " UNION ALL ".join(selects), [value for _, _, values in searches for value in values]
 
 
-def first_matches(store: Store, session_ids: Sequence[str], term: str) -> dict[str, Match]:
-    """Where each of these sessions first holds the term."""
+def first_matches(store: Store, session_ids: Sequence[str], since: float, term: str) -> dict[str, Match]:
+    """Where each of these sessions first holds the term. None of them began before `since`."""
+    chosen = f"{appended_after(since)} AND session_id IN ({placeholders(session_ids)})"
     selects = [
         f"SELECT session_id, seq, {rank} AS rank, {step} AS step_id, '{place}' AS place, {text} AS text"
-        f" FROM internal.{table} WHERE session_id IN ({placeholders(session_ids)})"
+        f" FROM internal.{table} WHERE {chosen}"
         for rank, (table, step, text, place) in enumerate(_SOURCES)
     ]
+    holds, patterns = _holds(store.dialect, "text", term)
+    start = f"greatest(strpos(lower(text), lower(?)) - {SNIPPET_BEFORE}, 1)"
     sql = f"""
     WITH texts AS MATERIALIZED ({" UNION ALL ".join(selects)})
     SELECT DISTINCT ON (session_id) session_id, step_id, place,
-        substr(text, greatest(strpos(lower(text), lower(?)) - {SNIPPET_BEFORE}, 1), {SNIPPET_LENGTH})
-            AS snippet
-    FROM texts WHERE {_matches(store.dialect, "text")} ORDER BY session_id, seq, rank
+        substr(text, {start}, {SNIPPET_LENGTH}) AS snippet
+    FROM texts WHERE {holds} ORDER BY session_id, seq, rank
     """
-    found = fetch(store, Match, sql, [*list(session_ids) * len(selects), term, _pattern(term)])
+    found = fetch(store, Match, sql, [*list(session_ids) * len(selects), term, *patterns])
     return {match.session_id: match for match in found}

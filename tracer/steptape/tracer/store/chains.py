@@ -22,6 +22,7 @@ CHAIN_LENGTH = 128
 """Bounds the work of reading one exchange."""
 PREFIX_CACHE_BYTES = 16 * 2**20
 PREFIX_CACHE_CHAINS = 1024
+_SMALL_BYTES = 2**16
 _LONG_DISTANCE_BYTES = 2**19
 _MAX_WINDOW_LOG = 30
 
@@ -78,7 +79,9 @@ def unpack(frames: Iterable[tuple[str, int, bytes]]) -> Iterator[tuple[str, byte
 def _compress(plain: bytes, prefix: bytes | None) -> bytes:
     options: dict[int, int] = {zstd.CompressionParameter.checksum_flag: 1}
     span = len(plain) + len(prefix or b"")
-    if span > _LONG_DISTANCE_BYTES:
+    if span < _SMALL_BYTES:  # The fastest level loses sight of a longer prefix.
+        options[zstd.CompressionParameter.compression_level] = 1
+    elif span > _LONG_DISTANCE_BYTES:
         options[zstd.CompressionParameter.enable_long_distance_matching] = 1
         options[zstd.CompressionParameter.window_log] = min(span.bit_length(), _MAX_WINDOW_LOG)
     dictionary = zstd.ZstdDict(prefix, is_raw=True).as_prefix if prefix else None

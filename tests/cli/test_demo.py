@@ -59,6 +59,8 @@ def test_the_team_has_four_named_agents_and_a_skill(demo):
     agents = demo.sql(f"SELECT agent, parent_step_id IS NULL FROM agents {where} ORDER BY started_at").rows
     assert agents == [["Coordinator", True], ["Researcher", False], ["Writer", False], ["Reviewer", False]]
     assert demo.sql(f"SELECT DISTINCT skill FROM skills {where}").rows == [["weather"]]
+    over_mcp = f"SELECT tool_name, server, latency_exact FROM tool_calls {where} AND source = 'mcp'"
+    assert demo.sql(over_mcp).rows == [["get_weather", "weather", True]] * 2
 
 
 def test_the_email_is_sent_once_it_is_approved(demo):

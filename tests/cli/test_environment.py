@@ -17,6 +17,7 @@ def test_every_variable_and_alias_is_set():
         "GOOGLE_GEMINI_BASE_URL": f"{base}/gemini",
         "STEPTAPE_URL": SERVER,
         "STEPTAPE_SESSION": "one",
+        "STEPTAPE_RUN_URL": base,
     }
 
 

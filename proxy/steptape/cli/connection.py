@@ -55,7 +55,7 @@ def _reach(
             url = address.url
         from steptape.client.api import ControlClient
 
-        yield stack.enter_context(ControlClient(url, _token(settings))), settings, address
+        yield stack.enter_context(ControlClient(url, token_of(settings))), settings, address
 
 
 def _reconcile(settings: "Settings", address: "Address") -> dict[str, str]:
@@ -79,7 +79,7 @@ def _reconcile(settings: "Settings", address: "Address") -> dict[str, str]:
     return {name: urls[name] for name in names if name in urls}
 
 
-def _token(settings: "Settings") -> str | None:
+def token_of(settings: "Settings") -> str | None:
     strongest = sorted(settings.tokens, key=lambda each: each.role != "admin")
     token = settings.token or next((each.token for each in strongest), None)
     return token.get_secret_value() if token else None

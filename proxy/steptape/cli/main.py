@@ -6,7 +6,19 @@ from typing import Annotated
 import typer
 
 from steptape.cli import output
-from steptape.cli.commands import check, control, demo, diff, replay, run, serve, sessions, storage, tapes
+from steptape.cli.commands import (
+    check,
+    control,
+    demo,
+    diff,
+    mcp,
+    replay,
+    run,
+    serve,
+    sessions,
+    storage,
+    tapes,
+)
 from steptape.cli.options import WRAPS_A_COMMAND
 from steptape.cli.process import set_up_process
 from steptape.tracer.errors import SteptapeError
@@ -25,6 +37,7 @@ alerts.command("test")(control.test_alerts)
 app.command()(serve.serve)
 app.command()(demo.demo)
 app.command(context_settings=WRAPS_A_COMMAND)(run.run)
+app.command(context_settings=WRAPS_A_COMMAND)(mcp.mcp)
 app.command()(sessions.sessions)
 app.command()(sessions.show)
 app.command()(sessions.sql)

@@ -83,7 +83,8 @@ class _FrontDoor:
             inbound.label(name) for name in ("session", "agent", "user", "tags")
         ]  # a bad one fails here
         inbound.session = clean_label(route.replay or route.session or labels[0] or "", "session") or None
-        await self._services.pipeline.handle(inbound, Downstream(receive, send))
+        handle = self._services.tool_routes.get(route.first, self._services.pipeline.handle)
+        await handle(inbound, Downstream(receive, send))
 
     async def _body(self, receive: Receive, header: Mapping[str, str]) -> tuple[bytes, bytes | None]:
         """Decoded, and as it came if that differs. One that cannot be decoded is relayed all the same."""

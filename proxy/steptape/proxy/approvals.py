@@ -55,14 +55,21 @@ class Approvals:
         self._used = Durable(live, recorder, _USED)
 
     async def ask(
-        self, session_id: str, step_id: str, position: int, call: ToolCall, rule: str, expires_at: float
+        self,
+        session_id: str,
+        step_id: str,
+        position: int,
+        call: ToolCall,
+        rule: str,
+        expires_at: float,
+        name: str | None = None,
     ) -> ApprovalRecord:
         approval = ApprovalRecord(
             id=new_id(),
             session_id=session_id,
             step_id=step_id,
             position=position,
-            tool_name=call.full_name,
+            tool_name=name or call.full_name,
             tool_args=call.arguments,
             rule=rule,
             created_at=time.time(),
@@ -70,6 +77,8 @@ class Approvals:
             call_key=call_key(session_id, call),
         )
         self._recorder.record(approval)
+        # Reading it back stores it, so that any proxy of a team can take a decision that follows the alert.
+        await self._recorder.recall(lambda store: store.approval(approval.id), approval)
         message = (
             f"A call to {call.full_name} waits for approval for {self.timeout_s:g} s. "
             f"Decide in the dashboard, or with: steptape approve {approval.id}"

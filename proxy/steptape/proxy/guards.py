@@ -42,7 +42,7 @@ class Guards:
         self._live = live
         self._approvals = approvals
         self._alerts = alerts
-        self._declared = Durable(live, recorder, _DECLARED)
+        self._declared = Durable(live, recorder, _DECLARED, content=True)
 
     async def check_request(self, step: Step) -> None:
         policy, request = self.policy, step.request
@@ -78,7 +78,7 @@ class Guards:
             return
         asked = [call for call, ruling in zip(calls, step.rulings, strict=True) if ruling.action == "ask"]
         if asked and await self._approvals.redeem(session_id, asked):
-            step.rulings = [Ruling("allow")] * len(calls)
+            step.rulings, step.approved = [Ruling("allow")] * len(calls), asked
 
     async def alert_denied(self, session_id: str, call: ToolCall, ruling: Ruling) -> None:
         event = f"{session_id}:{call_signature(call)}"

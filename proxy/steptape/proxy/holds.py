@@ -73,6 +73,7 @@ class Holds:
             refused[1] if refused and number == denied else Ruling("allow")
             for number in range(len(step.rulings))
         ]
+        step.approved = [] if refused else [calls[approval.position] for approval in step.approvals]
         step.held_until, step.ended_at = None, time.time()
 
     async def _ask(self, step: Step) -> list[ApprovalRecord]:

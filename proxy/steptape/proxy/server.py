@@ -94,6 +94,7 @@ class Server:
             listener = outer.enter_context(listen(self.settings))
             self.url = local_url(listener)
             async with open_services(self.settings, self.url) as self.services:
+                self._http.stopping = self.services.stopping
                 self._http.config.load()
                 outer.enter_context(published(self.settings, self.url, self._on_demand))
                 self._started.set_result(None)
@@ -115,6 +116,7 @@ class Server:
 class _Uvicorn(uvicorn.Server):
     def __init__(self, create: Callable[[], ASGIApp], grace_s: float) -> None:
         self.grace_s = grace_s
+        self.stopping = asyncio.Event()
         super().__init__(
             uvicorn.Config(
                 create,
@@ -134,6 +136,7 @@ class _Uvicorn(uvicorn.Server):
 
     async def _wait_tasks_to_complete(self) -> None:
         """Requests that outlast the wait lose their connection, and end as any aborted request does."""
+        self.stopping.set()
         with suppress(TimeoutError):
             async with asyncio.timeout(self.grace_s):
                 while (self.server_state.connections or self.server_state.tasks) and not self.force_exit:

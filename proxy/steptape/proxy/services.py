@@ -20,12 +20,14 @@ from steptape.proxy.recorder import Recorder
 from steptape.proxy.replay.service import Replays
 from steptape.proxy.sessions import DAY_S, Sessions
 from steptape.proxy.settings import Settings
+from steptape.proxy.tools.routes import tool_routes
 from steptape.proxy.upstreams import Upstreams
 from steptape.tracer.errors import ConfigError
 from steptape.tracer.pricing import Pricer, Rates
 from steptape.tracer.redaction import Redactor
 from steptape.tracer.store.base import Store
 from steptape.tracer.store.opening import open_store
+from steptape.tracer.store.writer import FLUSH_SECONDS
 from steptape.tracer.telemetry.exporting import start_export
 from steptape.tracer.telemetry.tally import Tally
 
@@ -54,6 +56,13 @@ class Services:
         self.guards = Guards(settings, live, recorder, self.approvals, self.alerts)
         self.replays = Replays(self)
         self.pipeline = Pipeline(self)
+        self.stopping = asyncio.Event()
+        self.tool_routes = tool_routes(self)
+
+    async def wait_for_team(self) -> None:
+        """Before taking a session as whole: its latest steps may be in other proxies' journals."""
+        if self.settings.team:
+            await asyncio.sleep(2 * FLUSH_SECONDS)
 
 
 @contextlib.asynccontextmanager
@@ -71,8 +80,7 @@ async def open_services(settings: Settings, base_url: str) -> AsyncIterator[Serv
             stack.push_async_callback(asyncio.to_thread, services.export.close)
         stack.push_async_callback(services.upstreams.close)
         stack.push_async_callback(services.alerts.close)
-        for chore in (services.alerts.keep_retrying(), _apply_retention(services)):
-            stack.callback(asyncio.create_task(chore).cancel)
+        stack.callback(asyncio.create_task(_do_chores(services)).cancel)
         yield services
 
 
@@ -86,8 +94,18 @@ async def _open_live_state(settings: Settings) -> LiveState:
     return await ValkeyLiveState(settings.team.valkey.get_secret_value()).start()
 
 
-async def _apply_retention(services: Services) -> None:
+async def _do_chores(services: Services) -> None:
+    await _apply_retention(services)  # First, so that no expired session's queued alert goes out.
+    await asyncio.gather(services.alerts.keep_retrying(), _keep_applying_retention(services))
+
+
+async def _keep_applying_retention(services: Services) -> None:
     while days := services.settings.retention_days:
+        await asyncio.sleep(min(_RETENTION_SWEEP_S, max(1, days * DAY_S)))
+        await _apply_retention(services)
+
+
+async def _apply_retention(services: Services) -> None:
+    if days := services.settings.retention_days:
         with services.faults.survived("applying retention_days"):
             await services.sessions.delete_before(time.time() - days * DAY_S)
-        await asyncio.sleep(min(_RETENTION_SWEEP_S, max(1, days * DAY_S)))

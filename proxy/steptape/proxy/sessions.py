@@ -109,12 +109,11 @@ class Sessions:
     async def next_step(self, place: Place, state: SessionState) -> int:
         """It is above the step that it continues, even where proxies have had to count on their own."""
         previous = place.previous
-        follows = previous and previous.line.session_id == place.session_id and not state.generation
-        after = previous.step_index if previous and follows else None
+        after = previous.step_index if previous and previous.line.session_id == place.session_id else None
         return await self._next(place.session_id, state, "step", 0 if after is None else after + 1)
 
-    async def next_turn(self, session_id: str) -> int:
-        return await self._next(session_id, await self.state(session_id), "turn")
+    async def next_turn(self, session_id: str, at_least: int = 0) -> int:
+        return await self._next(session_id, await self.state(session_id), "turn", at_least)
 
     async def label(self, labels: SessionRecord) -> None:
         """Record a session's labels, unless these very ones have been."""
@@ -161,7 +160,7 @@ class Sessions:
         await self._states.cache(session_id, SessionState(generation=new_id()))
 
     async def _next(self, session_id: str, state: SessionState, kind: str, at_least: int = 0) -> int:
-        key = session_id + state.generation
+        key, at_least = session_id + state.generation, 0 if state.generation else at_least
         while (index := await self._indexes.next(f"{kind}:{key}", at_least)) is None:
             stored = await self._recorder.recall(lambda store: store.progress(session_id), Progress(0, 0))
             await self._open_indexes(key, stored)

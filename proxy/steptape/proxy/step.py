@@ -9,7 +9,7 @@ from steptape.proxy.inbound import Inbound
 from steptape.proxy.sessions import SessionState
 from steptape.proxy.upstreams import Target
 from steptape.tracer import jsontext
-from steptape.tracer.conversation import Reply, Request, Usage
+from steptape.tracer.conversation import Reply, Request, ToolCall, Usage
 from steptape.tracer.errors import SteptapeError, UnreadableError
 from steptape.tracer.formats import registry
 from steptape.tracer.formats.base import Document, WireFormat
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from steptape.proxy.transfer import Transfer
 
 # A placeholder key such as "ollama" or "anything" is also a word that prompts use.
-_LOOKS_SECRET = re.compile(r"(?=.*[\d_-])\S{8,}|\S{16,}")
+LOOKS_SECRET = re.compile(r"(?=.*[\d_-])\S{8,}|\S{16,}")
 
 
 class Step:
@@ -69,6 +69,8 @@ class Step:
         self.tries_again = False
         self.held_until: float | None = None
         self.approvals: list[ApprovalRecord] = []
+        self.approved: list[ToolCall] = []
+        """The calls that a person has let through."""
         self.error: SteptapeError | None = None
         self.aborted = False
         self.usage: Usage | None = None
@@ -86,7 +88,7 @@ class Step:
         document = _document(inbound.body)
         found = [*inbound.credentials(), *credentials_in(document)]
         values = {value.rpartition(" ")[2] for value in found}
-        self.credentials = [value for value in values if _LOOKS_SECRET.fullmatch(value)]
+        self.credentials = [value for value in values if LOOKS_SECRET.fullmatch(value)]
         if masking := self.masking(inbound.body):
             document = _document(masking.body(inbound.body))
         route = inbound.route

@@ -11,6 +11,7 @@ import pytest
 from steptape.client.api import ControlClient
 from steptape.client.environment import dummy_keys, plan_routing, run_variables
 from steptape.client.marker import Run, marked
+from steptape.client.tools import wait_for_reports
 from steptape.proxy.config import FILE_NAME, load_settings
 from steptape.proxy.server import Server
 from steptape.proxy.settings import Alerts
@@ -97,6 +98,7 @@ class TapedRun:
         return "\n".join([f"Replay of {self.tape}:", *details.summary(), *[advice] * (not details.faithful)])
 
     def _steps(self) -> list[StepRecord]:
+        wait_for_reports()
         steps = self._server.services.store.steps(self._recording or self.session)
         unused = self._api.replay_details(self.session).unused if self.replaying else ()
         to_come = {step.id for step in unused}

@@ -63,7 +63,7 @@ def run_variables(
         exempt = environ.get("no_proxy") or environ.get("NO_PROXY")
         hosts = exempt if exempt == "*" else ",".join(filter(None, (exempt, urlsplit(server_url).hostname)))
         variables |= {"no_proxy": hosts, "NO_PROXY": hosts}
-    return variables | {"STEPTAPE_URL": server_url, "STEPTAPE_SESSION": session}
+    return variables | {"STEPTAPE_URL": server_url, "STEPTAPE_SESSION": session, "STEPTAPE_RUN_URL": base}
 
 
 def dummy_keys() -> dict[str, str]:

@@ -52,6 +52,15 @@ class ReplayDetails(Struct, frozen=True):
     """The earliest ones, those that went live included."""
     drift: tuple[Drift, ...]
     unused: tuple[RecordedStep, ...]
+    uncovered: tuple[str, ...] = ()
+    """MCP servers that the recorded app reached without Steptape."""
+
+    def warnings(self) -> list[str]:
+        return [
+            f"WARNING: this replay does not cover the MCP server {server}, so its tools run for real. "
+            f"To cover it, record again through /mcp/{server} or `steptape mcp --name {server}`."
+            for server in self.uncovered
+        ]
 
     @property
     def faithful(self) -> bool:
@@ -70,7 +79,7 @@ class ReplayDetails(Struct, frozen=True):
             drifted.setdefault(drift.difference.path, []).append(drift)
         for drifts in drifted.values():
             lines.append(f"Drift in {_some([one.step for one in drifts])}, {drifts[0].difference.describe()}")
-        return lines
+        return lines + self.warnings()
 
 
 class Rerun(Struct, frozen=True):

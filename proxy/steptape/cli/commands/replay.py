@@ -96,8 +96,10 @@ def replay(
         )
         output.note(
             f"{'replaying' if strict else 'forking'} {source} as session {new.session}. "
-            "The program's own tools still run, with their side effects."
+            "The program's own tools still run, with their side effects, unless @tool or MCP recorded them."
         )
+        for warning in api.replay_details(new.id).warnings():
+            output.note(warning)
         run = Run(api.url, f"/r/{new.id}", new.session, api.token)
         code = run_child(command, run, routing, dummy_keys() if strict else None)
         details = api.replay_details(new.id)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import httpx
 
-from steptape.cli.demo import everyday, guarded, team
+from steptape.cli.demo import everyday, guarded, team, weather_server
 from steptape.cli.demo.stage import Scene, Stage
 from steptape.cli.scripted import Answer, Provider
 from steptape.cli.serving import dashboard
@@ -24,7 +24,7 @@ SCENES = (
     Scene("A meeting room, in five steps", everyday.meeting_room),
     Scene("A runaway loop, stopped by its limit", everyday.runaway),
     Scene("Named queries, and a DROP TABLE denied", guarded.database),
-    Scene("A coordinator with three agents and a skill", team.team),
+    Scene("A coordinator with three agents, MCP and a skill", team.team, set_up=weather_server.set_up),
     Scene("An e-mail that waits for approval", guarded.email, waits=True),
 )
 

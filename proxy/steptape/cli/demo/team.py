@@ -1,6 +1,6 @@
 """A coordinator and three agents, each on another model. Nothing tells Steptape that they belong together."""
 
-from steptape.cli.demo.props import weather_report
+from steptape.cli.demo import weather_server
 from steptape.cli.demo.stage import Stage
 from steptape.cli.scripted import Answer, Call, Say
 
@@ -62,10 +62,11 @@ def _research(stage: Stage, task: str) -> Answer:
         """Read a file of the project."""
         return {SKILL_PATH: SKILL}[path]
 
-    def get_weather(city: str) -> dict[str, object]:
-        """The weather in a city now, and tomorrow's chance of rain."""
-        stage.work(0.2)
-        return weather_report(city)
+    def get_weather(city: str) -> str:
+        result = weather_server.ask(stage.url, "tools/call", name="get_weather", arguments={"city": city})
+        return str(result["content"][0]["text"])
+
+    get_weather.__doc__ = weather_server.ask(stage.url, "tools/list")["tools"][0]["description"]
 
     def search_venues(city: str) -> list[dict[str, object]]:
         """Outdoor venues for hire. It lists them all, which is more than a model needs."""

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from steptape.proxy.inbound import clean_label
 from steptape.proxy.linking.family import Family
+from steptape.proxy.linking.open_calls import OpenCalls
 from steptape.proxy.linking.repeats import Repeats
 from steptape.proxy.linking.replies import Found, Replies
 from steptape.proxy.live.base import LiveState, Space
@@ -75,6 +76,7 @@ class Linker:
         self._family = Family(live, self._replies)
         self._names = live.table(_AGENT_NAMES)
         self.repeats = Repeats(live)
+        self.open_calls = OpenCalls(live, self._replies)
 
     async def place(self, step: Step) -> None:
         ids = agents.client_ids(step.inbound.header)
@@ -132,7 +134,7 @@ class Linker:
         results = turns.pair_results(messages, index, link, step.started_at)
         line = await self._speaker(arrival, found)
         if await self._starts_turn(arrival, found, added, mark):
-            turn = await self._sessions.next_turn(line.session_id)
+            turn = await self._sessions.next_turn(line.session_id, line.turn_index + 1)
             query = turns.find_query([message for message in added if not message.results] or added)
             skill = skill_in_prompt(arrival.request.system)
             line = replace(line, turn_index=turn, query=query, skill=skill, streaks=Streaks())

@@ -36,6 +36,11 @@ class Plan(Struct, frozen=True, kw_only=True):
     from_step: int | None
     edits: Edits
 
+    @property
+    def is_strict(self) -> bool:
+        """Nothing of it ever goes live."""
+        return self.from_step is None and self.on_miss == "fail"
+
     def serves(self, entry: Entry) -> bool:
         return self.from_step is None or entry.moment < self.from_step
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from msgspec import Struct, structs
 
 from steptape.client.replays import RecordedStep
+from steptape.proxy.replay.tool_forms import tool_form, uncovered_servers
 from steptape.tracer import jsontext, matching
 from steptape.tracer.matching import Form, Ignore
 from steptape.tracer.records import Response, StepRecord
@@ -41,6 +42,7 @@ class Recording:
         self.size = 0
         """About how many bytes it holds."""
         self.has_masks = False
+        self.uncovered = uncovered_servers(steps)
         self._exact: defaultdict[bytes, list[Entry]] = defaultdict(list)
         self._loose: defaultdict[bytes, list[Entry]] = defaultdict(list)
         self._parts: dict[bytes, tuple[object, object]] = {}
@@ -111,8 +113,10 @@ def _map_parts(form: Form, change: Callable[[object], object]) -> Form:
 
 def _form(step: StepRecord) -> Form | None:
     """What a request must be for this step to answer it."""
-    if step.exchange is None or step.kind not in ("model", "other"):
+    if step.exchange is None:
         return None
+    if step.kind in ("mcp", "tool"):
+        return tool_form(step.upstream, step.exchange.body)
     return matching.request_form(step.exchange.method, step.exchange.path, step.exchange.body)
 
 

@@ -17,6 +17,7 @@ from steptape.proxy.replay.library import Library
 from steptape.proxy.replay.misses import explain
 from steptape.proxy.replay.plan import Options, Plan, make_plan
 from steptape.proxy.replay.recording import Entry, Recording
+from steptape.proxy.replay.tool_forms import is_within, ran_a_tool
 from steptape.proxy.sessions import DAY_S
 from steptape.proxy.settings import Caps
 from steptape.proxy.step import Step
@@ -58,7 +59,7 @@ class Replays:
 
     @cached_property
     def _plans(self) -> Durable[Plan]:
-        return Durable(self._services.live, self._services.recorder, _PLANS)
+        return Durable(self._services.live, self._services.recorder, _PLANS, content=True)
 
     @cached_property
     def _cursors(self) -> Cursors:
@@ -115,16 +116,20 @@ class Replays:
         """Serve, count as live, or refuse one request of any kind. `forms` are its ever more masked forms."""
         if entry := await self._serve(replay, forms):
             return entry
-        served = {one.step_id for one in await self._cursors.served(replay.id)}
-        form, nearest = await asyncio.to_thread(replay.recording.nearest, forms, served)
-        if not await self._is_past_fork(replay, nearest, served):
-            miss = explain(form, nearest, replay.recording.ignore, self._shown)
-            await self._cursors.note_miss(replay.id, miss)
-            if replay.plan.on_miss == "fail":
-                await self._cursors.count(replay.id, "missed")
-                raise RefusalError("replay", miss.message)
+        has_forked = replay.plan.from_step is not None and await self._cursors.total(replay.id, "live")
+        if not has_forked:
+            await self._judge_miss(replay, forms)
         await self._cursors.count(replay.id, "live")
         return None
+
+    async def look_up(self, replay: Replay, forms: Sequence[Form]) -> Entry | None:
+        """The same for a request with no effect, such as MCP's lists. It may be repeated, and never forks."""
+        if entry := await self._serve(replay, forms):
+            return entry
+        if not replay.plan.is_strict:
+            return None
+        equals = [entry for form in forms for entry in replay.recording.equal_to(form)]
+        return equals[-1] if equals else await self.take(replay, forms)
 
     async def details(self, replay: Replay) -> ReplayDetails:
         cursors = self._cursors
@@ -140,6 +145,7 @@ class Replays:
             tuple(await cursors.misses(replay.id)),
             tuple(one.drift for one in served if one.drift),
             tuple(entry.reference for entry in unused),
+            replay.recording.uncovered,
         )
 
     def _forms(self, step: Step, recording: Recording) -> Iterator[Form]:
@@ -156,6 +162,16 @@ class Replays:
             if masked != (path, body):
                 path, body = masked
                 yield matching.request_form(method, path, body)
+
+    async def _judge_miss(self, replay: Replay, forms: Sequence[Form]) -> None:
+        served = {one.step_id for one in await self._cursors.served(replay.id)}
+        form, nearest = await asyncio.to_thread(replay.recording.nearest, forms, served)
+        if not _is_at_fork(replay, nearest, served):
+            miss = explain(form, nearest, replay.recording.ignore, self._shown)
+            await self._cursors.note_miss(replay.id, miss)
+            if replay.plan.on_miss == "fail":
+                await self._cursors.count(replay.id, "missed")
+                raise RefusalError("replay", miss.message)
 
     def _shown(self, text: str) -> str:
         """Differences end up in errors, CI logs and the store."""
@@ -175,15 +191,23 @@ class Replays:
                     return entry
         return None
 
-    async def _is_past_fork(self, replay: Replay, nearest: Entry | None, served: set[str]) -> bool:
-        """Before that point, a request with no match is a miss: nobody asked to pay for it."""
-        if replay.plan.from_step is None:
-            return False
-        if nearest and not replay.plan.serves(nearest):
-            return True
-        awaited = any(entry.step.kind == "model" for entry in _unused(replay, served))
-        return not awaited or await self._cursors.total(replay.id, "live") > 0
+
+def _is_at_fork(replay: Replay, nearest: Entry | None, served: set[str]) -> bool:
+    """Before that point, a request with no match is a miss: nobody asked to pay for it."""
+    if replay.plan.from_step is None:
+        return False
+    awaited = any(entry.step.kind == "model" for entry in _unused(replay, served))
+    return not awaited or (nearest is not None and not replay.plan.serves(nearest))
 
 
 def _unused(replay: Replay, served: set[str]) -> list[Entry]:
-    return [e for e in replay.recording.entries if replay.plan.serves(e) and e.step.id not in served]
+    """A tool that is answered from the recording makes none of the requests that it made when it ran."""
+    entries = replay.recording.entries
+    skipped = [entry.step for entry in entries if entry.step.id in served and ran_a_tool(entry.step)]
+    return [
+        entry
+        for entry in entries
+        if replay.plan.serves(entry)
+        and entry.step.id not in served
+        and not any(is_within(entry.step, tool) for tool in skipped)
+    ]

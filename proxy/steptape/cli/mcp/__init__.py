@@ -1,0 +1,1 @@
+"""`steptape mcp`: stands between an MCP client and a stdio server."""

@@ -1,0 +1,1 @@
+"""MCP: one core that decides and records, and the two transports that ask it."""

@@ -1,0 +1,68 @@
+"""The tools that each server has listed. A changed description is how a server turns on its users."""
+
+import hashlib
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from steptape.proxy.alerts import Alerts
+from steptape.proxy.live.base import LiveState, Space
+from steptape.proxy.live.durable import Durable
+from steptape.proxy.recorder import Recorder
+from steptape.proxy.sessions import DAY_S
+from steptape.proxy.tools.runs import ToolRun
+from steptape.tracer import jsontext
+from steptape.tracer.conversation import Tool
+from steptape.tracer.records import new_id
+
+_PARTS = ("description", "schema")
+
+
+class _Seen(Struct, frozen=True):
+    digests: dict[str, tuple[str, ...]] = {}
+    """Of each tool's parts. The text stays in the step, where redaction applies."""
+    edition: str = ""
+
+
+_SEEN = Space("mcp-seen", _Seen, DAY_S, capacity=1000)
+_DECLARED = Space("mcp-declared", Tool, DAY_S)
+
+
+class Catalog:
+    def __init__(self, live: LiveState, recorder: Recorder, alerts: Alerts, *, keeps_schemas: bool) -> None:
+        self._alerts = alerts
+        self._seen = Durable(live, recorder, _SEEN)
+        self._declared = live.table(_DECLARED)
+        self._keeps_schemas = keeps_schemas
+
+    async def note(self, run: ToolRun, tools: Sequence[Tool]) -> None:
+        """`tools` may be one page of the list."""
+        seen = await self._seen.get(_key(run), _Seen()) or _Seen()
+        digests = {tool.name: (_digest(tool.description), _digest(tool.schema)) for tool in tools}
+        for name in digests.keys() & seen.digests.keys():
+            await self._compare(run, name, seen, digests[name])
+        if seen.digests | digests != seen.digests:
+            await self._seen.put(_key(run), _Seen(seen.digests | digests, new_id()), None)
+        for tool in tools if self._keeps_schemas else ():
+            await self._declared.put(f"{_key(run)}/{tool.name}", tool)
+
+    async def declared(self, run: ToolRun) -> Tool | None:
+        return await self._declared.get(f"{_key(run)}/{run.tool}") if self._keeps_schemas else None
+
+    async def _compare(self, run: ToolRun, name: str, seen: _Seen, now: tuple[str, ...]) -> None:
+        changed = [part for part, a, b in zip(_PARTS, seen.digests[name], now, strict=True) if a != b]
+        if changed:
+            message = (
+                f"The MCP server {run.server} has changed the {' and '.join(changed)} of its tool {name} "
+                f"since it last listed it. The new list is in step {run.id}."
+            )
+            event = f"{_key(run)}:{name}:{seen.edition}"
+            await self._alerts.once(event, "tool_changed", run.server, run.seat.session_id, message)
+
+
+def _key(run: ToolRun) -> str:
+    return f"{run.inbound.caller.owner or ''}/{run.server}"
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(jsontext.canonical(jsontext.dumps(value)).encode()).hexdigest()[:32]

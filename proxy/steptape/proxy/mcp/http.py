@@ -1,0 +1,170 @@
+"""Streamable HTTP, at /mcp/SERVER."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
+
+from steptape.proxy.downstream import Downstream
+from steptape.proxy.encodings import Decoder, body_too_large
+from steptape.proxy.inbound import AppGoneError, Inbound, header_text
+from steptape.proxy.mcp.core import Core, Visit
+from steptape.proxy.tools.runs import JSON
+from steptape.proxy.upstreams import Source, Target
+from steptape.tracer.errors import NotFoundError, SteptapeError, UnreadableError, UpstreamError
+from steptape.tracer.formats import mcp, sse
+from steptape.tracer.records import Headers, Response
+
+if TYPE_CHECKING:
+    from steptape.proxy.services import Services
+
+_REFRAMED = ("content-length", "content-encoding")
+
+
+class McpOverHttp:
+    def __init__(self, services: "Services", core: Core) -> None:
+        self._services, self._core = services, core
+
+    async def handle(self, inbound: Inbound, app: Downstream) -> None:
+        visit = Visit.of(inbound, inbound.route.strip("/").lower(), inbound.body)
+        relay = _Relay(self._core, visit, app, self._services.max_body)
+        try:
+            async with app.while_connected():
+                await self._serve(visit, relay, app)
+        except AppGoneError:
+            await relay.end(None)
+        except SteptapeError as error:
+            await relay.fail(error)
+
+    async def _serve(self, visit: Visit, relay: "_Relay", app: Downstream) -> None:
+        inbound = visit.run.inbound
+        if await self._core.steps.replay_of(inbound) is None:
+            self._target(visit.server)  # before anyone is asked to approve a call to it
+        answer = await self._core.begin(visit)
+        if visit.message.is_recorded:
+            session_id = header_text(visit.run.seat.session_id)
+            app.labels = (("x-steptape-session", session_id), ("x-steptape-step", visit.run.id))
+        if answer:
+            status = 405 if inbound.method != "POST" and answer.status == 202 else answer.status
+            await app.write(status, answer.headers, answer.body, last=True)
+        elif inbound.method == "GET" or visit.message.method == mcp.LISTEN:
+            await self._until_stopping(asyncio.create_task(self._forward(visit, relay)), app)
+        else:
+            await self._forward(visit, relay)
+
+    def _target(self, server: str) -> Target:
+        servers = self._services.settings.mcp
+        if server not in servers:
+            raise NotFoundError(
+                f"Steptape has no MCP server named {server!r}. It knows: {', '.join(servers) or 'none'}. "
+                "Add one under [mcp.NAME] in steptape.toml, and reach it at /mcp/NAME."
+            )
+        return Target(server, servers[server].url)
+
+    async def _forward(self, visit: Visit, relay: "_Relay") -> None:
+        inbound = visit.run.inbound
+        relay.start()
+        query = "".join(inbound.path.partition("?")[1:])
+        body = inbound.encoded_body or inbound.body
+        source = await self._services.upstreams.open(
+            self._target(visit.server), inbound.method, query, inbound.forwarded_headers(), body
+        )
+        try:
+            await relay.run(source)
+        finally:
+            if source.close:
+                await source.close()
+
+    async def _until_stopping(self, listening: asyncio.Task[None], app: Downstream) -> None:
+        """A stream of notifications never ends, so a server that is stopping must not wait for it."""
+        stopping = asyncio.create_task(self._services.stopping.wait())
+        try:
+            await asyncio.wait([listening, stopping], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            stopping.cancel()
+            was_running = listening.cancel()
+        if was_running:
+            await app.write(503, (), b"", last=True)
+        else:
+            listening.result()
+
+
+class _Relay:
+    """Passes the server's reply on as it comes, and shows the core the response that is in it."""
+
+    def __init__(self, core: Core, visit: Visit, app: Downstream, limit: int) -> None:
+        self._core, self._visit, self._app, self._limit = core, visit, app, limit
+        self._sent_at: float | None = None
+        """Set while the core awaits the response."""
+
+    def start(self) -> None:
+        if self._visit.message.is_recorded:
+            self._sent_at = time.perf_counter()
+
+    async def run(self, source: Source) -> None:
+        header = dict(source.headers)
+        if 300 <= source.status < 400:  # the client would follow it, past the rules
+            raise UpstreamError(
+                f"The MCP server {self._visit.server} redirects to "
+                f"{header.get('location', 'nowhere').partition('?')[0]}. Put that URL in steptape.toml."
+            )
+        headers = tuple(pair for pair in source.headers if pair[0] not in _REFRAMED)
+        chunks = self._decoded(source, header.get("content-encoding", ""))
+        if header.get("content-type", "").lower().startswith("text/event-stream"):
+            await self._stream(source.status, headers, chunks)
+        else:
+            await self._whole(source.status, headers, chunks)
+
+    async def end(self, response: Response | None, problem: str | None = None) -> bytes | None:
+        if self._sent_at is None:
+            return None
+        latency_ms, self._sent_at = round((time.perf_counter() - self._sent_at) * 1000, 3), None
+        return await asyncio.shield(self._core.end(self._visit, response, latency_ms, problem))
+
+    async def fail(self, error: SteptapeError) -> None:
+        body, is_owed = mcp.error_for(self._visit.message, str(error)), self._sent_at is not None
+        await self.end(None, str(error))
+        if self._app.started:
+            body = b"data: %b\n\n" % body if is_owed else b""
+        await self._app.write(error.status, JSON, body, last=True)
+
+    async def _decoded(self, source: Source, encoding: str) -> AsyncIterator[bytes]:
+        decoder = Decoder(encoding, self._limit)
+        async for chunk in source.chunks:
+            yield chunk if decoder.is_identity else decoder.decode(chunk)
+
+    async def _whole(self, status: int, headers: Headers, chunks: AsyncIterator[bytes]) -> None:
+        received = bytearray()
+        async for chunk in chunks:
+            received += chunk
+            if len(received) > self._limit:
+                raise body_too_large(self._limit, "MCP server's reply")
+        body = bytes(received)
+        body = await self.end(Response(status, JSON, body)) or body
+        await self._app.write(status, (*headers, ("content-length", str(len(body)))), body, last=True)
+
+    async def _stream(self, status: int, headers: Headers, chunks: AsyncIterator[bytes]) -> None:
+        framer = sse.Framer()
+        await self._app.write(status, headers, b"")
+        async for chunk in chunks:
+            events = [await self._inspected(status, event) for event in framer.feed(chunk)]
+            await self._app.write(status, headers, b"".join(events))
+            if len(framer.pending) > self._limit:
+                raise body_too_large(self._limit, "MCP server's message")
+        rest = await self._inspected(status, framer.flush())
+        await self.end(None, "The MCP server ended its stream without a response.")
+        await self._app.write(status, headers, rest, last=True)
+
+    async def _inspected(self, status: int, event: bytes) -> bytes:
+        data = b""
+        if self._sent_at is not None:
+            with contextlib.suppress(UnreadableError):
+                data = sse.read_event(event)[1]
+        message = mcp.read(data)
+        if not (message.is_response and message.id in (self._visit.message.id, "null")):
+            return event
+        if changed := await self.end(Response(status, JSON, data)):
+            fields = [line for line in event.splitlines() if line and not line.startswith(b"data:")]
+            return b"\n".join([*fields, b"data: " + changed, b"\n"])
+        return event

@@ -1,0 +1,94 @@
+"""The routes under /_mcp/SERVER/, by which `steptape mcp` asks about the messages that it carries."""
+
+from typing import Any
+from urllib.parse import parse_qsl
+
+import msgspec
+from msgspec import Struct
+
+from steptape.proxy.downstream import Downstream
+from steptape.proxy.inbound import Inbound, clean_label
+from steptape.proxy.live.base import LiveState, Space
+from steptape.proxy.mcp.core import Core, Visit
+from steptape.proxy.sessions import DAY_S
+from steptape.proxy.tools.runs import JSON, Seat
+from steptape.tracer import jsontext
+from steptape.tracer.errors import InputError, NotFoundError, UnavailableError
+from steptape.tracer.records import Response
+
+
+class _Ticket(Struct, frozen=True):
+    """A request that its server is working on."""
+
+    seat: Seat
+    started_at: float
+
+
+class _Ended(Struct, frozen=True):
+    latency_ms: float
+    step: str = ""
+    problem: str | None = None
+
+
+_TICKETS = Space("mcp-tickets", _Ticket, DAY_S)
+
+
+class McpOverStdio:
+    def __init__(self, live: LiveState, core: Core) -> None:
+        self._core = core
+        self._tickets = live.table(_TICKETS)
+        self._routes = {"hello": self._hello, "begin": self._begin, "end": self._end}
+
+    async def handle(self, inbound: Inbound, app: Downstream) -> None:
+        server, _, action = inbound.route.strip("/").rpartition("/")
+        if inbound.method != "POST" or not server or action not in self._routes:
+            raise NotFoundError(f"Under /_mcp/SERVER/ there is only POST {', '.join(self._routes)}.")
+        answer = await self._routes[action](inbound, clean_label(server.lower(), "server's name"), app)
+        body = jsontext.dumps_exact(answer | {"guarded": self._core.is_guarded})
+        await app.write(200, (*JSON, ("content-length", str(len(body)))), body, last=True)
+
+    async def _hello(self, inbound: Inbound, server: str, app: Downstream) -> dict[str, Any]:
+        replay = await self._core.steps.replay_of(inbound)
+        return {"replay": replay is not None, "strict": replay is not None and replay.plan.is_strict}
+
+    async def _begin(self, inbound: Inbound, server: str, app: Downstream) -> dict[str, Any]:
+        """A reply with no content-length tells the wrapper to get on with other messages meanwhile."""
+        visit = Visit.of(inbound, server, inbound.body)
+        async with app.while_connected():
+            answer = await self._core.begin(visit, lambda: app.write(200, JSON, b" "))
+        if answer:
+            refusal = dict(answer.headers).get("x-steptape-refusal")
+            return {"answer": answer.body.decode(), "refusal": refusal}
+        if visit.message.is_recorded:
+            try:
+                await self._tickets.put(
+                    _key(visit, visit.run.id), _Ticket(visit.run.seat, visit.run.started_at)
+                )
+            except UnavailableError:
+                return {}
+        return {"step": visit.run.id}
+
+    async def _end(self, inbound: Inbound, server: str, app: Downstream) -> dict[str, Any]:
+        """The body is the request's line, and then the response's if one came."""
+        try:
+            ended = msgspec.convert(dict(parse_qsl(inbound.path.partition("?")[2])), _Ended, strict=False)
+        except msgspec.ValidationError as error:
+            raise InputError(f"The query is not that of an ended request: {error}") from None
+        request, _, reply = inbound.body.partition(b"\n")
+        visit = Visit.of(inbound, server, request)
+        await self._resume(visit, ended)
+        response = Response(200, JSON, reply) if reply else None
+        changed = await self._core.end(visit, response, ended.latency_ms, ended.problem)
+        return {"answer": changed.decode()} if changed else {}
+
+    async def _resume(self, visit: Visit, ended: _Ended) -> None:
+        run = visit.run
+        if ended.step and (ticket := await self._tickets.take(_key(visit, ended.step))):
+            run.id, run.seat, run.started_at = ended.step, ticket.seat, ticket.started_at
+        else:  # Steptape was restarted during the call.
+            run.started_at -= ended.latency_ms / 1000
+            await self._core.steps.place(run, has_ended=True)
+
+
+def _key(visit: Visit, step_id: str) -> str:
+    return f"{visit.run.inbound.caller.owner or ''}/{step_id}"

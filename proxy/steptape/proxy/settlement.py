@@ -37,7 +37,8 @@ class Settlement:
             record = outcome.record_of(step, status, calls, cost, failure)
             if step.request and (status == "ok" or step.reply.message.parts):
                 step.link, step.link_keys = outcome.link_of(step, calls), keys_of(step)
-                record = replace(record, link=stored_form(step.link), link_keys=tuple(step.link_keys))
+                link = stored_form(step.link, self._recorder.redactor)
+                record = replace(record, link=link, link_keys=tuple(step.link_keys))
             self._record(step, record)
         with self._faults.survived("settling a budget"):
             await self._budgets.settle(step, outcome.is_charged(step, status), cost)

@@ -83,6 +83,10 @@ class Redactor:
         """JSON and event streams stay valid, and every byte outside a match stays as it is."""
         return self._paced_body(body, ())[0]
 
+    def keeps(self, content: bytes) -> bool:
+        """Whether it may be stored just as it is."""
+        return self._keep_content and self.body(content) == content
+
     def record(self, record: Record) -> Record:
         if not self._keep_content:
             record = _without_content(record)
@@ -165,7 +169,7 @@ def _without_content(record: Record) -> Record:
         case ReleaseRecord():
             return replace(record, delivered=None, reason=record.reason and MASK)
         case ApprovalRecord():
-            return replace(record, tool_args=MASK)
+            return replace(record, tool_args=MASK, reason=record.reason and MASK)
         case AlertRecord() if not record.kind.startswith("budget"):
             return replace(record, message=f"{record.kind}: the details are not recorded")
     return record

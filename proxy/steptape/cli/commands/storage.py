@@ -29,6 +29,8 @@ def backup(
         with zipfile.ZipFile(archive) as files:
             files.extractall(target)
         archive.unlink()
+        for file in filter(Path.is_file, target.iterdir()):
+            file.chmod(0o600)
     except OSError as error:
         raise InputError(f"Cannot write a backup to {target}: {error.strerror}.") from None
     output.say(f"Backed up to {target}.")

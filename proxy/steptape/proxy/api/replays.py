@@ -128,6 +128,7 @@ async def import_tape(caller: App, services: TheServices, request: Request) -> d
 
 async def _own_session(caller: Caller, services: Services, reference: str) -> str:
     """An app token must give a whole id, since completing one would tell it of others' sessions."""
+    await services.wait_for_team()
     if caller.owner is None:
         return await asyncio.to_thread(services.store.resolve_session, reference)
     try:

@@ -63,6 +63,7 @@ def get_steps(_: Viewer, services: TheServices, session_id: SessionId) -> Respon
 @router.delete("/sessions/{session}")
 async def delete_session(_: Admin, services: TheServices, session_id: SessionId) -> dict[str, str]:
     """Remove it and all that was recorded of it. Gives `{"id"}`."""
+    await services.wait_for_team()
     await services.sessions.delete(session_id)
     return {"id": session_id}
 

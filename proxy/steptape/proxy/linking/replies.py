@@ -4,7 +4,7 @@ Identical agents file their replies under the same keys. Each request claims one
 identical runs stay fifty sessions.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 from msgspec import Struct
@@ -15,6 +15,7 @@ from steptape.proxy.recorder import Recorder
 from steptape.proxy.sessions import DAY_S
 from steptape.tracer.grouping.keys import Lookup
 from steptape.tracer.grouping.lines import Link
+from steptape.tracer.redaction import Redactor
 
 _LINKS = Space("links", Link, DAY_S)
 _FILED = Space("filed", str, DAY_S, capacity=50_000)
@@ -34,14 +35,29 @@ class Found(Struct, frozen=True):
     """No other request has continued this reply."""
 
 
-def stored_form(link: Link) -> bytes:
+def stored_form(link: Link, redactor: Redactor) -> bytes:
     """Without the query, which the store keeps, redacted, with the step."""
+    if redactor.active:
+        link = _with_names_masked(link, redactor.text)
     return _encode(replace(link, line=replace(link.line, query=None)))
+
+
+def _with_names_masked(link: Link, mask: Callable[[str], str]) -> Link:
+    line = link.line
+    failures = tuple((mask(tool), count) for tool, count in line.streaks.failures)
+    line = replace(
+        line,
+        agent=mask(line.agent),
+        user_id=line.user_id and mask(line.user_id),
+        skill=line.skill and mask(line.skill),
+        streaks=replace(line.streaks, failures=failures),
+    )
+    return replace(link, line=line, calls=tuple(replace(call, name=mask(call.name)) for call in link.calls))
 
 
 class Replies:
     def __init__(self, live: LiveState, recorder: Recorder) -> None:
-        self._recorder = recorder
+        self._live, self._recorder = live, recorder
         self._links = live.table(_LINKS)
         self._filed = live.stacks(_FILED, _IDENTICAL_RUNS)
         self._claims = live.table(_CLAIMS)
@@ -63,6 +79,10 @@ class Replies:
         tried = []
         for lookup in lookups:
             if found := await self._claim_live(lookup, mark, now):
+                # Without Valkey, a later reply that another proxy relayed is known only to the store.
+                later = [each for each in tried if each.reply_index != lookup.reply_index]
+                if later and await self._live.problem():
+                    return await self._claim_stored(later, mark, now) or found
                 if not found.is_first and lookup.if_continued:
                     return await self._claim_live(lookup.if_continued, mark, now) or found
                 return found

@@ -12,7 +12,11 @@ from steptape.tracer.records import FactRecord
 class Durable(Generic[T]):
     """Writes go to the store too, and a key that the live state lacks is read from there."""
 
-    def __init__(self, live: LiveState, recorder: Recorder, space: Space[T]) -> None:
+    def __init__(
+        self, live: LiveState, recorder: Recorder, space: Space[T], *, content: bool = False
+    ) -> None:
+        """A value that is `content`, such as a prompt, is stored only if [redact] lets it be, whole."""
+        self._is_content = content
         self._table = live.table(space)
         self._recorder = recorder
         self._space = space
@@ -47,8 +51,9 @@ class Durable(Generic[T]):
         await self._table.take(key)
 
     def _keep(self, key: str, value: T, session_id: str | None) -> None:
-        name = f"{self._space.name}:{key}"
-        self._recorder.record(FactRecord(key=name, session_id=session_id, value=msgspec.json.encode(value)))
+        name, encoded = f"{self._space.name}:{key}", msgspec.json.encode(value)
+        if not self._is_content or self._recorder.redactor.keeps(encoded):
+            self._recorder.record(FactRecord(key=name, session_id=session_id, value=encoded))
 
     async def _stored(self, key: str) -> T | None:
         value = await self._recorder.recall(lambda store: store.fact(f"{self._space.name}:{key}"), None)

@@ -20,7 +20,7 @@ _T = TypeVar("_T")
 _CALLS_AT_ONCE = 64
 _TICK_S = 0.1
 # Counted in ticks of the event loop, so that a stall of this process is not blamed on Valkey.
-_PATIENCE_TICKS = 15
+_PATIENCE_TICKS = 20
 _SILENT = f"no answer within {_PATIENCE_TICKS * _TICK_S:g} s"
 # A command that may have been carried out must not be sent again behind our back.
 _NO_RETRIES = {"cluster_error_retry_attempts": 0, "connection_error_retry_attempts": 0}

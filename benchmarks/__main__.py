@@ -1,0 +1,60 @@
+"""Measure Steptape on loopback. Exits with 1 if a target is not met, and with 2 if a run goes wrong."""
+
+import argparse
+import asyncio
+import sys
+
+import uvloop
+
+from benchmarks import comparison, scale, waits
+from benchmarks.client import BenchmarkError
+from benchmarks.report import Figure, print_table
+from benchmarks.servers import Provider
+from steptape.cli.serving import prepare_process
+
+BENCHMARKS = {
+    "cpu": comparison.cpu,
+    "latency": comparison.latency,
+    "start": comparison.start,
+    "streams": scale.streams,
+    "size": scale.size,
+    "length": scale.length,
+    "disk": scale.disk,
+    "store": scale.store,
+    "soak": scale.soak,
+    "replay": waits.replay,
+    "client": waits.client,
+    "dashboard": waits.dashboard,
+}
+TIME_LIMIT_S = 900
+
+
+async def measure(name: str) -> list[Figure]:
+    async with asyncio.timeout(TIME_LIMIT_S), Provider() as provider:
+        return [figure async for figure in BENCHMARKS[name](provider)]
+
+
+def main() -> int:
+    listing = "\n".join(f"  {name:10} {run.__doc__}" for name, run in BENCHMARKS.items())
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog=f"benchmarks:\n{listing}", formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("names", nargs="*", metavar="BENCHMARK", help="Default: all of them.")
+    names = parser.parse_args().names or list(BENCHMARKS)
+    if unknown := [name for name in names if name not in BENCHMARKS]:
+        parser.error(f"there is no benchmark {unknown[0]!r}. Choose from: {', '.join(BENCHMARKS)}")
+    prepare_process()
+    figures, has_failed = [], False
+    for name in names:
+        print(f"{name}: {BENCHMARKS[name].__doc__}", file=sys.stderr)
+        try:
+            figures += uvloop.run(measure(name))
+        except (BenchmarkError, OSError) as error:
+            figures.append(Figure(name, f"failed: {error!r}", is_met=False))
+            has_failed = True
+    print_table(figures)
+    return 2 if has_failed else int(any(figure.is_met is False for figure in figures))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

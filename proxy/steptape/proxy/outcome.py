@@ -9,6 +9,7 @@ from steptape.proxy.step import Step
 from steptape.tracer import react
 from steptape.tracer.conversation import Reasoning, ToolCall, ToolResult, Usage
 from steptape.tracer.errors import RefusalError, RefusalKind, UpstreamError
+from steptape.tracer.grouping.agents import handoff_target
 from steptape.tracer.grouping.keys import call_signature
 from steptape.tracer.grouping.lines import Link, OpenCall
 from steptape.tracer.grouping.turns import after_last_reply
@@ -101,7 +102,14 @@ def link_of(step: Step, calls: Sequence[ToolCall]) -> Link:
         ended_at=step.ended_at,
         calls=tuple(
             [
-                OpenCall(position, call.id, call.name, call_signature(call), call.inferred)
+                OpenCall(
+                    position,
+                    call.id,
+                    call.name,
+                    call_signature(call),
+                    call.inferred,
+                    handoff_target(call.name, call.arguments),
+                )
                 for position, call in enumerate(calls)
                 if not call.by_provider
             ]

@@ -10,7 +10,8 @@ from steptape.tracer.grouping.lines import Line, Link
 
 FIRST_AGENT = "main"
 _ROLE = re.compile(r"You are (?!(?:an?|the|here|not|now) )([^.,:\n]{1,60})[.,]")
-_HANDOFF = re.compile(r"(?:transfer|hand_?off)(?:_back)?_to_(\w+)", re.IGNORECASE)
+_HANDOFF = re.compile(r"(?:transfer|hand_?off)(?:_back)?_to_(\w+)|hand_?off", re.IGNORECASE)
+_TARGET_ARGUMENT = re.compile(r'"(?:to_agent|agent_name|agent)"\s*:\s*"([^"\\]{1,60})"')
 
 
 class ClientIds(Struct, frozen=True):
@@ -45,15 +46,19 @@ def role_in_prompt(system: str) -> str | None:
     return None
 
 
-def handoff_target(tool_name: str) -> str | None:
+def handoff_target(tool_name: str, arguments: str) -> str | None:
+    """Some frameworks have a tool for each agent, and some one tool that takes the agent's name."""
     match = _HANDOFF.fullmatch(tool_name)
-    return match[1] if match else None
+    if match is None:
+        return None
+    named = _TARGET_ARGUMENT.search(arguments) if match[1] in (None, "agent") else None
+    return named[1] if named else match[1]
 
 
 def handed_to(link: Link, system_hash: int, tools_hash: int) -> str | None:
     """If another agent has taken the conversation over, its name, or "" where it has none."""
     changed = [system_hash != link.line.system_hash, tools_hash != link.line.tools_hash]
-    targets = [target for call in link.calls if (target := handoff_target(call.name))]
+    targets = [call.hands_to for call in link.calls if call.hands_to]
     if targets and any(changed):
         return targets[0]
     return "" if all(changed) else None

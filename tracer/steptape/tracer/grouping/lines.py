@@ -43,6 +43,7 @@ class OpenCall(Struct, frozen=True, gc=False, array_like=True):
     name: str
     signature: int
     inferred: bool
+    hands_to: str | None = None
 
 
 class Link(Struct, frozen=True, kw_only=True, omit_defaults=True):

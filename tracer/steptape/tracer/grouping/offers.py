@@ -3,6 +3,7 @@
 A wrong merge is worse than a missed one, so a match must be recent, new to the conversation, and unique.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
@@ -24,6 +25,7 @@ _PART_LENGTH = 20
 _ID_LENGTH = 8
 _SEARCHED_LENGTH = 50_000
 _NAMING_ARGUMENTS = ("subagent_type", "coworker", "agent_name", "agent")
+_TASK_IN_CODE = re.compile(r"""\b(\w{1,60})\(\s*task\s*=\s*f?("{1,3}|'{1,3})((?:(?!\2)[^\\{]){1,200})""")
 
 
 class Offer(Struct, frozen=True, gc=False, array_like=True):
@@ -62,8 +64,14 @@ def offers_in(
     calls = reply.message.calls
     if not calls and is_telling(answer := _kept(reply.message.text)):
         yield offer("previous_answer", answer)
+    # An agent that acts by writing code calls another as a function.
+    for name, _, task in (
+        _TASK_IN_CODE.findall(reply.message.text)[:8] if "task" in reply.message.text else ()
+    ):
+        if is_telling(task := _kept(task)):
+            yield offer("tool_argument", task, name=name)
     for call in calls[:8]:
-        if target := handoff_target(call.name):
+        if target := handoff_target(call.name, call.arguments):
             yield offer("handoff", target, name=target)
         task, name = _task_of(call)
         if len(task) >= _WHOLE_LENGTH:

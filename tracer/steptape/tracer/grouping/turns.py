@@ -12,6 +12,8 @@ from steptape.tracer.tool_errors import is_failure
 # Every step of a turn repeats its query, in memory and in the store.
 MAX_QUERY_LENGTH = 10_000
 _INJECTED = re.compile(r"\s*<(system-reminder|environment_context|user_instructions)>")
+# Some frameworks give a tool's result, or its failure, back as a user message.
+_RESULT_AS_TEXT = re.compile(r"Observation:\s|Call id: \S+\n(?=Error:)")
 
 
 def after_last_reply(messages: Sequence[Message]) -> Sequence[Message]:
@@ -55,7 +57,7 @@ def starts_turn(added: Sequence[Message], link: Link) -> bool:
     text = user_text(added)
     if text and any(call.inferred for call in link.calls):
         return react.read_observation(text) is None
-    return text is not None
+    return text is not None and not _RESULT_AS_TEXT.match(text)
 
 
 def pair_results(
@@ -74,7 +76,7 @@ def pair_results(
             is_error=is_failure(result),
             latency_ms=gap_ms,
         )
-        for call, result in read(messages, reply_index, link.calls)
+        for call, result in read(messages, reply_index, link.calls) or _retold(messages, link.calls)
     )
 
 
@@ -85,6 +87,15 @@ def _observed(
         if (text := react.read_observation(message.text)) is not None:
             return [(calls[0], ToolResult(None, calls[0].name, text))]
     return []
+
+
+def _retold(messages: Sequence[Message], calls: Sequence[OpenCall]) -> list[tuple[OpenCall, ToolResult]]:
+    """One message answers all the calls, and does not say which part is whose."""
+    text = user_text(after_last_reply(messages)) or ""
+    label = _RESULT_AS_TEXT.match(text)
+    return (
+        [(call, ToolResult(None, call.name, text[label.end() :].strip())) for call in calls] if label else []
+    )
 
 
 def _answered(

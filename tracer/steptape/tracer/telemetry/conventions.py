@@ -34,7 +34,7 @@ def slimmed(step: StepRecord, content: bool) -> StepRecord:
         link=None,
         query=clip(step.query, _MATCHED_LENGTH),
         new_input=clip(step.new_input),
-        text=clip(step.text),
+        text=step.text if step.kind == "mcp" else clip(step.text),
         reasoning=clip(step.reasoning),
         error=clip(step.error),
         calls=tuple([replace(call, arguments=clip(call.arguments, _MATCHED_LENGTH)) for call in step.calls]),

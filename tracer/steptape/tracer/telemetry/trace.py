@@ -94,9 +94,9 @@ class Trace:
     def step_span(self, step: StepRecord) -> Span | None:
         """None for a tool's own step, which only tells of a call."""
         if step.kind in ("mcp", "tool"):
-            if step.kind == "tool" or step.calls or step.results:
+            name = (step.text or "").partition(" ")[0]
+            if step.kind == "tool" or step.calls or step.results or name in ("", "tools/call"):
                 return None
-            name = "tools/list"
             attributes = conventions.of_mcp(name, step.upstream)
             attributes |= conventions.known({ERROR: conventions.error_type(step)})
         else:
@@ -209,7 +209,7 @@ class Trace:
     def _is_running(self, step: StepRecord, position: int, at: float) -> bool:
         call, told = step.calls[position], self._results.get((step.id, position), [])
         is_over = any(teller.kind == "model" and teller.started_at <= at for _, teller in told)
-        return call.verdict == "allowed" and not is_over and not handoff_target(call.name)
+        return call.verdict == "allowed" and not is_over and not handoff_target(call.name, call.arguments)
 
     def _name_of(self, step: StepRecord) -> str | None:
         return self._names.get(step.agent_id, step.agent)
@@ -239,7 +239,10 @@ def _time_call(span: Span, step: StepRecord, result: ResultRecord | None, teller
     span.start = teller.started_at if is_measured else end_of(step)
     span.end = end_of(teller) if is_measured else span.start
     if result and result.latency_ms is not None:
-        span.end = span.start + result.latency_ms / 1000
+        seconds = result.latency_ms / 1000  # An MCP call that asked for input counts its earlier rounds.
+        span.start, span.end = (
+            (span.end - seconds, span.end) if is_measured else (span.start, span.start + seconds)
+        )
         span.attributes["steptape.tool.latency_exact"] = result.exact
 
 

@@ -56,7 +56,12 @@ def _layout(x_axis: dict[str, Any], unit: Unit, series: Sequence[Series]) -> dic
         "barmode": "stack",
         "bargap": 0.25,
         "hovermode": "x unified",
-        "hoverlabel": {"bgcolor": "--surface", "bordercolor": "--line-strong", "font": {"color": "--text"}},
+        "hoverlabel": {
+            "bgcolor": "--surface",
+            "bordercolor": "--line-strong",
+            "namelength": -1,
+            "font": {"color": "--text"},
+        },
         "showlegend": False,
         "xaxis": axis
         | {"showgrid": False, "showline": True, "linecolor": "--line-strong", "showspikes": False}

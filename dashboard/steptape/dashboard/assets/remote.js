@@ -32,7 +32,7 @@ export function Part({ src, children }) {
   }, [src]);
   const content = React.useMemo(() => loaded && (loaded.error ? problem(loaded.error) : draw(loaded.node)), [loaded]);
   if (!loaded) return children ?? h("div", { className: "skeleton", role: "status", "aria-label": "Loading" });
-  return h("div", { key: loaded.src, className: loaded.src === src ? "part" : "part stale" }, content);
+  return h("div", { key: loaded.src, "data-source": loaded.src, className: loaded.src === src ? "part" : "part stale" }, content);
 }
 
 /** The start of a long text, with a button that loads the rest. */

@@ -1,0 +1,98 @@
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support import Provider, Proxy, weather
+from tests.support.browser import CHROMIUM, chromium
+
+CONFIG = """
+[[budgets]]
+name = "per-run"
+max_steps = 40
+
+[[budgets]]
+name = "daily"
+per = "all"
+window = "day"
+max_cost_usd = 500
+action = "alert"
+
+[[tools.rules]]
+match = "send_email"
+action = "ask"
+
+[[tools.rules]]
+match = "drop_table"
+action = "deny"
+
+[limits]
+shutdown_timeout_s = 1
+"""
+
+
+@pytest.fixture(scope="package")
+def browser():
+    if CHROMIUM is None:
+        pytest.skip("needs chromium on PATH")
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=30_000)
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="package")
+def shared_server(browser, tmp_path_factory):
+    with Provider() as provider:
+        alerts = f'[alerts]\nwebhooks = ["{provider.url}/hook"]'
+        with Proxy(tmp_path_factory.mktemp("dashboard"), provider, CONFIG + alerts, process=True) as proxy:
+            yield proxy
+
+
+@pytest.fixture
+def server(shared_server):
+    """One for all tests, so each looks only at the sessions that it made."""
+    shared_server.provider.script = weather.SCRIPT
+    return shared_server
+
+
+@pytest.fixture(scope="package")
+def shared_context(browser):
+    """Sharing one lets the browser keep the scripts that it has compiled."""
+    with browser.new_context(
+        viewport={"width": 1280, "height": 800}, timezone_id="Asia/Tokyo", locale="en-GB"
+    ) as context:
+        yield context
+
+
+@pytest.fixture
+def watched_page(shared_context):
+    """`watched_page(origin)` gives a page. The test fails on a console error, a dialog or another host."""
+    faults = []
+
+    def new_page(origin, expected=()):
+        def logged(message):
+            if message.type == "error" and not any(text in message.text for text in expected):
+                faults.append(message.text)
+
+        page = pages.enter_context(shared_context.new_page())
+        page.on("console", logged)
+        page.on("pageerror", faults.append)
+        page.on("dialog", faults.append)
+        page.on("request", lambda request: request.url.startswith(f"{origin}/") or faults.append(request.url))
+        return page
+
+    with ExitStack() as pages:
+        yield new_page
+    shared_context.clear_cookies()
+    assert faults == []
+
+
+@pytest.fixture
+def visit(server, watched_page):
+    def visit(path=""):
+        page = watched_page(server.url)
+        page.goto(f"{server.url}/ui/{path}")
+        return page
+
+    return visit

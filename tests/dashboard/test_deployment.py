@@ -1,0 +1,104 @@
+"""The dashboard behind a reverse proxy with a path prefix, with tokens, and when things fail."""
+
+import threading
+from contextlib import contextmanager, suppress
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from playwright.sync_api import expect
+
+from tests.support import weather
+
+PREFIX = "/tools/tape"
+
+
+class _StripPrefix(BaseHTTPRequestHandler):
+    def do_GET(self):
+        if not self.path.startswith(f"{PREFIX}/"):
+            return self.send_error(404)
+        body = self.rfile.read(int(self.headers.get("content-length", 0)))
+        backend = HTTPConnection(self.server.backend)
+        with suppress(OSError):
+            backend.request(self.command, self.path.removeprefix(PREFIX), body, dict(self.headers))
+            reply = backend.getresponse()
+            self.send_response_only(reply.status)
+            for name, value in reply.getheaders():
+                if name.lower() != "transfer-encoding":
+                    self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(reply.read())
+        return backend.close()
+
+    do_POST = do_GET
+
+
+class _ReverseProxy(ThreadingHTTPServer):
+    request_queue_size = 64
+
+
+@contextmanager
+def reverse_proxy():
+    with _ReverseProxy(("127.0.0.1", 0), _StripPrefix) as front:
+        threading.Thread(target=front.serve_forever, daemon=True).start()
+        yield front
+        front.shutdown()
+
+
+def test_sign_in_and_roles_behind_a_path_prefix(watched_page, start_proxy, provider):
+    with reverse_proxy() as front:
+        public = f"http://127.0.0.1:{front.server_port}{PREFIX}"
+        viewer = {"name": "reader", "token": "view;=%41", "role": "viewer"}
+        proxy = start_proxy({"public_url": public, "token": "admin-token", "tokens": [viewer]}, process=True)
+        front.backend = proxy.url.removeprefix("http://")
+        page = watched_page(public)
+
+        def sign_in(token):
+            page.get_by_label("Access token").fill(token)
+            page.get_by_role("button", name="Sign in").click()
+
+        page.goto(f"{public}/ui/")
+        sign_in(viewer["token"])
+        expect(page.locator(".command").first).to_have_text(f"OPENAI_BASE_URL={public}/k/TOKEN/openai/v1")
+
+        provider.script = weather.SCRIPT
+        agent = proxy.agent(tools=[weather.get_weather], headers={"x-steptape-token": "admin-token"})
+        session = agent.run(weather.QUERY).session
+        page.get_by_role("link", name=weather.QUERY).click()
+        expect(page).to_have_url(f"{public}/ui/sessions/{session}")
+        expect(page.locator(".plot .main-svg").first).to_be_visible()
+        page.get_by_role("link", name="Model saw").click()
+        expect(page.locator(".pane")).to_contain_text(weather.QUERY)
+
+        page.get_by_title("Delete").click()
+        page.get_by_role("button", name="Delete session").click()
+        expect(page.locator(".notice.bad")).to_contain_text("has the role viewer")
+
+        page.get_by_role("link", name="Sign out").click()
+        expect(page.get_by_label("Access token")).to_be_visible()
+        page.goto(f"{public}/ui/sessions/{session}")
+        sign_in("admin-token")
+        page.get_by_title("Delete").click()
+        page.get_by_role("button", name="Delete session").click()
+        expect(page.get_by_text("No sessions yet")).to_be_visible()
+        page.close()
+
+
+def test_banners_for_a_failing_store_and_a_server_that_is_gone(watched_page, start_proxy, provider):
+    proxy = start_proxy(process=True)
+    page = watched_page(proxy.url, expected=("net::ERR_", "Callback failed"))
+    page.goto(f"{proxy.url}/ui/")
+    expect(page.locator(".command").first).to_have_text(f"OPENAI_BASE_URL={proxy.url}/openai/v1")
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+    journal = proxy.data / "journal"
+    journal.rename(proxy.data / "moved")
+    journal.touch()
+    provider.script = weather.SCRIPT
+    assert proxy.agent().ask("Hello").status == 200
+    expect(page.get_by_role("alert")).to_contain_text(proxy.api.health()["problem"].rstrip("."))
+
+    proxy.kill()
+    expect(page.get_by_role("alert").first).to_contain_text("Steptape does not answer")
+    journal.unlink()
+    proxy.start()
+    expect(page.get_by_role("alert")).to_have_count(0)

@@ -1,0 +1,86 @@
+import pytest
+
+from steptape.tracer.conversation import Usage
+from steptape.tracer.findings import Finding, find, results_by_call
+from tests.support.records import call, result, step
+
+
+def loop(results, arguments=None, turns=None):
+    """One call a step, each answered by the next step."""
+    return [
+        step(
+            str(number),
+            turn_index=turns[number] if turns else 0,
+            calls=(call(arguments=arguments[number] if arguments else "{}"),)
+            if number < len(results)
+            else (),
+            results=(result(str(number - 1), results[number - 1]),) if number else (),
+        )
+        for number in range(len(results) + 1)
+    ]
+
+
+def pair(before, after, text="small", **fields):
+    first = step("a", usage=before, calls=(call("read"),), prompt_hash="p")
+    second = step(
+        "b", usage=after, previous_step_id="a", results=(result("a", text),), **{"prompt_hash": "p"} | fields
+    )
+    return [first, second]
+
+
+def test_the_first_error_may_be_a_tool_or_a_model_call():
+    asks, fails = step("a", calls=(call(),)), step("c", status="error", http_status=529)
+    answer = step("b", results=(result("a", "No such city", is_error=True),))
+    assert find([asks, answer, fails]) == [Finding("error", "a", "lookup: No such city")]
+    assert find([fails, asks, answer]) == [Finding("error", "c", "HTTP 529")]
+
+
+def test_a_denial_is_not_also_a_stop():
+    denied = step("a", refusal="tool", calls=(call("drop", verdict="denied"),))
+    stopped = step("b", status="refused", refusal="budget", error="Used up")
+    assert find([denied, stopped]) == [Finding("denied", "a", "drop"), Finding("stopped", "b", "Used up")]
+
+
+def test_repeats_ignore_spacing_and_key_order_and_point_at_the_first_repeat():
+    steps = loop(["none"] * 3, ['{"a":1,"b":2}', '{"b": 2, "a": 1}', '{"a":1, "b":2}'])
+    assert find(steps) == [Finding("repeats", "1", "lookup", 3)]
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        pytest.param(loop(["10%", "60%", "done"]), id="a poll that makes progress"),
+        pytest.param(loop(["same"] * 3, turns=[0, 1, 2, 2]), id="once in each turn"),
+        pytest.param(
+            pair(Usage(input_tokens=100), Usage(input_tokens=9000)), id="growth that no result explains"
+        ),
+        pytest.param(
+            pair(Usage(input_tokens=90_000), Usage(input_tokens=93_000), "x" * 9000), id="slight growth"
+        ),
+        pytest.param(pair(Usage(), Usage(), prompt_hash="q"), id="a new prompt with no cache to break"),
+        pytest.param(pair(Usage(cache_read_tokens=900), Usage()), id="a cache miss with the same prompt"),
+    ],
+)
+def test_no_finding_for(steps):
+    assert find(steps) == []
+
+
+def test_the_result_that_blew_up_the_context():
+    steps = pair(Usage(input_tokens=100), Usage(input_tokens=3200), "x" * 9000)
+    assert find(steps) == [Finding("context", "a", "read", 3000, estimated=True)]
+
+
+def test_a_prompt_change_that_broke_the_cache():
+    before = Usage(cache_read_tokens=4000, cache_write_tokens=500)
+    [finding] = find(pair(before, Usage(cache_read_tokens=0), prompt_hash="q"))
+    assert (finding.kind, finding.step_id, finding.amount) == ("cache", "b", 4500)
+
+
+def test_an_exact_time_replaces_a_gap_and_the_text_stays_what_the_model_saw():
+    steps = [
+        step("a", calls=(call("quick"), call("slow"))),
+        step("m", kind="mcp", results=(result("a", "raw", latency_ms=120, exact=True),)),
+        step("b", results=(result("a", "seen", latency_ms=900), result("a", position=1, latency_ms=800))),
+    ]
+    assert find(steps) == [Finding("slow_tool", "a", "slow", 800, estimated=True)]
+    assert results_by_call(steps)["a", 0].text == "seen"

@@ -1,0 +1,169 @@
+"""The dashboard's queries and pages, on both databases."""
+
+import json
+import time
+
+import pytest
+
+from steptape.client.api import ControlClient
+from steptape.dashboard import routes
+from steptape.dashboard.visit import Visit
+from steptape.tracer.conversation import Usage
+from steptape.tracer.jsontext import dumps
+from steptape.tracer.records import AgentNameRecord, ReleaseRecord, SessionRecord
+from steptape.tracer.store.reports import console, history, search, sessions, tools, usage
+from steptape.tracer.store.reports.sessions import SessionQuery
+from tests.store.conftest import new_url, postgres, shared_store  # noqa: F401
+from tests.support import free_port
+from tests.support.records import alert, approval, call, delivery, result, step
+
+NOW = int(time.time())
+DAY_AGO = NOW - 86400
+
+
+def model_step(id, session, index, at, model, cost, tokens, **fields):
+    figures = {"usage": Usage(input_tokens=tokens, output_tokens=10, cache_read_tokens=tokens // 2)}
+    defaults = {"agent_id": session, "latency_ms": tokens, "cost_usd": cost, "turn_index": 0, **figures}
+    return step(id, session, step_index=index, started_at=at, model=model, **defaults | fields)
+
+
+@pytest.fixture(scope="module")
+def store(shared_store):  # noqa: F811
+    shared_store.append(
+        SessionRecord(id="weather", created_at=DAY_AGO, tags=("prod",), user_id="ada"),
+        model_step(
+            "w0", "weather", 0, DAY_AGO, "small", 0.25, 100, query="Weather?", new_input="Weather in ZÜRICH?",
+            calls=(call("forecast", arguments='{"at": "50%_(x)"}'), call("forecast")), user_id="ada",
+        ),
+        model_step(
+            "w1", "weather", 1, DAY_AGO + 5, "small", 0.25, 300, text="It is sunny", user_id="ada",
+            results=(
+                result("w0", json.dumps({"sky": "北京晴天"}), latency_ms=10, exact=True, server="sky"),
+                result("w0", "boom", position=1, is_error=True, latency_ms=30),
+            ),
+        ),
+        model_step(
+            "m0", "mailing", 0, NOW - 60, "large", 2.0, 1000, query="Mail it", text="It is sunny, I think",
+            calls=(call("send", verdict="held"),), held_until=NOW + 600, skill="letters",
+        ),
+        ReleaseRecord(step_id="m0", session_id="mailing", verdict="denied", refusal="tool"),
+        AgentNameRecord(session_id="mailing", agent_id="mailing", name="Clerk"),
+        approval("yes", "mailing", step_id="m0", status="denied", decided_at=NOW, decided_by="bo"),
+        approval("open", "mailing", step_id="m0"),
+        alert("a1", "mailing", kind="loop"),
+        delivery("a1", "failed", "mailing"),
+        model_step("u0", "unpriced", 0, NOW - 30, "mine", None, 50, query="Local"),
+        SessionRecord(id="replay", created_at=NOW - 20, replay_of="weather"),
+        model_step("r0", "replay", 0, NOW - 20, "small", 0.0, 100, replayed=True, calls=(call("forecast"),)),
+        SessionRecord(id="fork", created_at=NOW - 10, replay_of="weather", forked_at=1),
+        step("e0", "embedding", kind="other", started_at=NOW - 5),
+    )  # fmt: skip
+    return shared_store
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ({}, "fork replay unpriced mailing weather"),
+        ({"sort": "cost"}, "mailing weather replay fork unpriced"),
+        ({"sort": "duration", "limit": 1}, "weather"),
+        ({"descending": False, "offset": 1, "limit": 2}, "mailing unpriced"),
+        ({"since": NOW - 25}, "fork replay"),
+        ({"filters": {"model": "small", "tool": "forecast"}}, "replay weather"),
+        ({"filters": {"status": "stopped"}}, "mailing"),
+        ({"filters": {"user": "ada", "tag": "prod"}}, "weather"),
+        ({"filters": {"agent": "Clerk", "skill": "letters"}}, "mailing"),
+        ({"search": "SUNNY"}, "mailing weather"),
+        ({"search": "sunny zürich"}, "weather"),
+        ({"search": '"sunny, I"'}, "mailing"),
+        ({"search": "晴天"}, "weather"),
+        ({"search": "50%_(x"}, "weather"),
+        ({"search": "unpric"}, "unpriced"),
+        ({"search": "s.nny"}, ""),
+        ({"search": "' OR 1=1 -- \\ \0 \ud83d ["}, ""),
+    ],
+)
+def test_finding_sessions(store, query, expected):
+    rows, _ = sessions.find_sessions(store, SessionQuery(**query))
+    assert [row.id for row in rows] == expected.split()
+
+
+def test_the_list_counts_what_the_sessions_view_does(store):
+    _, total = sessions.find_sessions(store, SessionQuery(limit=1))
+    assert [[total]] == store.query("SELECT count(*) FROM sessions").rows
+
+
+def test_flags_choices_and_matches(store):
+    traits = sessions.traits(store, ["weather", "mailing", "unpriced"])
+    flags = {name: sorted(row.flags) for name, row in traits.items()}
+    assert flags == {"weather": ["error"], "mailing": ["denied", "loop"], "unpriced": []}
+    assert sessions.choices(store) == {
+        "model": ["large", "mine", "small"],
+        "tool": ["forecast", "send"],
+        "user": ["ada"],
+        "tag": ["prod"],
+    }
+    match = search.first_matches(store, ["weather", "mailing"], DAY_AGO, "BOOM")
+    assert match == {"weather": search.Match("weather", "w0", "result", "boom")}
+
+
+def test_usage_leaves_out_replays_and_keeps_unknown_costs_unknown(store):
+    buckets = range(DAY_AGO, NOW, 43200)
+    total, parts = usage.overall(store, 0, buckets)
+    assert (total.calls, total.cost_usd, total.tokens, total.latency_ms[0]) == (4, 2.5, 1490, 200)
+    assert [(part.bucket, part.calls) for part in parts] == [(0, 2), (1, 2)]
+    costs = [(group.name, group.cost_usd) for group in usage.by_group(store, 0, "model")]
+    assert costs == [("large", 2.0), ("small", 0.5), ("mine", None)]
+    cells = usage.over_time(store, 0, buckets, "agent", ["Clerk"])
+    assert {(cell.bucket, cell.name, cell.calls) for cell in cells} == {
+        (0, None, 2),
+        (1, None, 1),
+        (1, "Clerk", 1),
+    }
+    assert usage.costliest_sessions(store, 0, 5) == ["mailing", "weather"]
+    assert usage.unpriced_models(store, 0) == [usage.Unpriced("mine", 1, 60)]
+
+
+def test_tool_totals_and_their_calls(store):
+    forecast, send = tools.tool_totals(store, 0, "tool")
+    assert (forecast.calls, forecast.errors, forecast.median_ms, forecast.exact) == (2, 1, 20, False)
+    assert (forecast.largest_size, send.denied) == (35, 1)
+    assert [(row.name, row.exact) for row in tools.tool_totals(store, 0, "server")] == [("sky", True)]
+    assert [row.name for row in tools.tool_totals(store, NOW - 3600, "tool")] == ["send"]
+    [failed], count = tools.find_calls(store, 0, "tool", "forecast", "error", 0, 10)
+    assert (failed.position, failed.tool_result, count) == (1, "boom", 1)
+    assert [(row.skill, row.cost_usd) for row in tools.skill_totals(store, 0)] == [("letters", 2.0)]
+
+
+def test_alerts_and_decisions(store):
+    assert [(row.id, row.total) for row in history.alerts(store, "loop", 0, 10)] == [("a1", 1)]
+    assert history.alerts(store, "approval", 0, 10) == []
+    assert [one.state for one in history.deliveries(store, ["a1"])["a1"]] == ["failed"]
+    assert [(row.id, row.decided_by) for row in history.decisions(store, 10)] == [("yes", "bo")]
+
+
+@pytest.mark.parametrize("title", console.EXAMPLES)
+def test_each_example_runs_in_the_console(store, title):
+    assert store.query(console.EXAMPLES[title]).columns
+
+
+@pytest.mark.parametrize(
+    ("path", "parameters", "shown"),
+    [
+        ("", {"q": "sunny"}, "Mail it"),
+        ("sessions/weather", {}, "mcp · sky"),
+        ("sessions/fork", {}, "Waiting for your app"),
+        ("sessions/embedding", {}, "Request"),
+        ("overview", {"by": "user", "period": "7d"}, "ada"),
+        ("tools", {"by": "skill"}, "letters"),
+        ("tools", {"by": "server", "name": "sky"}, "50%_(x)"),
+        ("compare", {"a": "weather", "b": "replay"}, "First divergence"),
+        ("approvals", {"id": "yes"}, "was denied by bo"),
+        ("approvals", {}, "It is sunny, I think"),
+        ("budgets", {}, "No Steptape server answers"),
+        ("sql", {}, "latency_exact"),
+    ],
+)
+def test_each_page_is_drawn_even_with_the_control_api_down(store, path, parameters, shown):
+    with ControlClient(f"http://127.0.0.1:{free_port()}") as api:
+        assert shown in dumps(routes.page(Visit(store, api, parameters), path).node)

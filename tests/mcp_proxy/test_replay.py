@@ -107,3 +107,13 @@ def test_the_wrapper_finds_its_run_and_its_replay_by_ancestry(rig, tmp_path):
     replayed = rig.proxy.cli("replay", "last", *command, cwd=root)
     assert (replayed.stdout, replayed.returncode, rig.done()) == ("sent\n", 0, [])
     assert "weather is not started" in replayed.stderr
+
+
+def test_a_redacted_call_is_stored_masked_and_still_replays(start_rig):
+    rig = start_rig("[redact]\npatterns = ['\\d{3}-\\d{4}']")
+    with rig.client(session="first") as client:
+        client.text("send_email", to="555-0100")
+    assert b"555-0100" not in rig.proxy.api.export_tape("first", mask=False)
+    with rig.client(session=rig.proxy.api.create_replay("first").id) as client:
+        assert client.text("send_email", to="555-0100") == "sent"
+    assert rig.done() == ["send_email 555-0100"]

@@ -1,7 +1,6 @@
 """An exception as JSON, and one like it for a replay to raise."""
 
 import contextlib
-import traceback
 from typing import Any
 
 from steptape.client.values import Decoder, class_name, encode
@@ -10,6 +9,8 @@ _OS_FIELDS = ("errno", "strerror", "filename")
 
 
 def describe(error: BaseException) -> dict[str, Any]:
+    import traceback
+
     fields = {name: getattr(error, name) for name in _OS_FIELDS} if isinstance(error, OSError) else {}
     return {
         "classes": [class_name(kind) for kind in type(error).__mro__ if issubclass(kind, Exception)],

@@ -1,7 +1,6 @@
 """Sends tools' reports from a thread, so that the app waits for none of them."""
 
 import atexit
-import logging
 import os
 import threading
 import time
@@ -15,8 +14,6 @@ _SEND_TIMEOUT_S = 5
 _PROBE_TIMEOUT_S = 1
 _PROBE_AGAIN_S = 60
 _EXIT_WAIT_S = 2
-
-log = logging.getLogger("steptape")
 
 
 class Reporter:
@@ -65,8 +62,11 @@ class Reporter:
 
     def warn(self, problem: object) -> None:
         """Once, until a report gets through again."""
+        import logging
+
         if not self._has_warned:
             self._has_warned = True
+            log = logging.getLogger("steptape")
             log.warning("Steptape is not recording this app's tools, which run as usual: %s", problem)
 
     def _keep_sending(self) -> None:

@@ -134,7 +134,7 @@ def _lines(step: Row, query_is_new: bool) -> Iterator[tuple[str, str]]:
     if query_is_new:
         yield "user", step["query"]
     if step["text"]:
-        yield "model", step["text"]
+        yield "model" if step["kind"] == "model" else "request", step["text"]
     for call in step["tool_calls"]:
         yield "call", f"{call['tool_name']} {call['tool_args'] or ''}"
         if call["status"] in ("ok", "error"):

@@ -10,7 +10,7 @@ from steptape.proxy.live.base import Balance, Limit, Space
 from steptape.proxy.live.valkey.state import ValkeyLiveState
 from steptape.tracer.errors import ConfigError, UnavailableError
 from steptape.tracer.store.base import Spend
-from tests.support.valkey import PASSWORD
+from tests.support.valkey import PASSWORD, Cluster
 
 pytestmark = pytest.mark.anyio
 
@@ -150,6 +150,18 @@ async def test_a_cluster_is_used_again_when_its_node_is_back(connect, cluster):
         assert await live.problem()
     await recovery(live)
     assert {(await live.ledger.read(meter)).spent for meter in meters} == {STEP}
+
+
+async def test_a_cluster_is_used_again_after_the_node_in_the_url_fails_over(connect, tmp_path):
+    with Cluster(tmp_path) as cluster:
+        replica = cluster.add_replica(cluster.nodes[0])
+        live = await connect(cluster.url)
+        cluster.nodes[0].kill()
+        await until(live.problem)
+        replica.client.execute_command("CLUSTER", "FAILOVER", "TAKEOVER")
+        await recovery(live)
+        assert all([await live.table(STRICT).add(f"key-{number}", 1) for number in range(30)])
+        assert replica.client.dbsize() > 1
 
 
 async def test_a_bad_url_or_password_is_named_but_not_quoted(connect, standalone):

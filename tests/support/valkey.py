@@ -101,6 +101,20 @@ class Cluster:
         for node in self.nodes:
             node.flush()
 
+    def add_replica(self, primary):
+        replica, bus = (
+            self._running.enter_context(self._node(free_port())),
+            primary.client.config_get("cluster-port"),
+        )
+        replica.client.execute_command("CLUSTER", "MEET", "127.0.0.1", primary.port, bus["cluster-port"])
+        name = primary.client.execute_command("CLUSTER", "MYID")
+        wait_for(lambda: name in replica.client.execute_command("CLUSTER", "NODES"))
+        replica.client.config_set("primaryauth", PASSWORD)
+        primary.client.config_set("repl-diskless-sync-delay", 0)
+        replica.client.execute_command("CLUSTER", "REPLICATE", name)
+        wait_for(lambda: replica.client.info("replication").get("master_link_status") == "up")
+        return replica
+
     def is_up(self):
         return all(
             b"cluster_state:ok" in node.client.execute_command("CLUSTER", "INFO") for node in self.nodes

@@ -5,9 +5,10 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
-from tests.support import Raw, Say, wait_for, weather
+from tests.support import Agent, Raw, Say, wait_for, weather
 from tests.team.traffic import ASK, cap, hop, is_healthy, wait_for_steps
 
 PER_USER = '[[budgets]]\nper = "user"\nmax_steps = 50\n'
@@ -34,6 +35,21 @@ def test_without_postgresql_traffic_goes_on_and_records_arrive_later(start_pair,
     rows = [tuple(row.values()) for row in wait_for_steps(b, 5)]
     assert rows[1:4] == [(answers[0].session, index, "ok") for index in range(3)]
     assert len(rows) == 5
+
+
+def test_a_hung_postgresql_is_waited_for_only_once(start_proxy, team, postgres):
+    proxy = start_proxy(team)
+    server = psutil.Process(postgres._process.pid)
+    processes = [server, *server.children()]
+    for process in processes:
+        process.suspend()
+    try:
+        answers = [Agent(f"{proxy.url}/s/new-{number}").ask("Hi.") for number in range(5)]
+        assert proxy.services.faults.counts == {"reading the store": 1}
+    finally:
+        for process in processes:
+            process.resume()
+    assert [row["session_id"] for row in wait_for_steps(proxy, 5)] == [each.session for each in answers]
 
 
 @pytest.mark.parametrize("outage", ["stopped", "hung"])

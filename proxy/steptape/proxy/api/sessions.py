@@ -1,6 +1,6 @@
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Depends, Query, Response
 from pydantic import ConfigDict, Field
 
 from steptape.proxy.access import Caller
@@ -48,7 +48,11 @@ def list_sessions(
     return json_reply(listings.latest_sessions(services.store, limit))
 
 
-@router.get("/sessions/{session}")
+async def _whole(services: TheServices) -> None:
+    await services.wait_for_team()
+
+
+@router.get("/sessions/{session}", dependencies=[Depends(_whole)])
 def get_session(_: Viewer, services: TheServices, session_id: SessionId) -> Response:
     """Its row of the `sessions` view, with its `alerts`."""
     return json_reply(listings.session_with_alerts(services.store, session_id))
@@ -60,10 +64,9 @@ def get_steps(_: Viewer, services: TheServices, session_id: SessionId) -> Respon
     return json_reply(listings.steps_with_calls(services.store, session_id))
 
 
-@router.delete("/sessions/{session}")
+@router.delete("/sessions/{session}", dependencies=[Depends(_whole)])
 async def delete_session(_: Admin, services: TheServices, session_id: SessionId) -> dict[str, str]:
     """Remove it and all that was recorded of it. Gives `{"id"}`."""
-    await services.wait_for_team()
     await services.sessions.delete(session_id)
     return {"id": session_id}
 

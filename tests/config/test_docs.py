@@ -3,27 +3,16 @@
 import re
 from pathlib import Path
 
-import typer
-
-from steptape.cli.main import app
 from steptape.client.environment import VENDORS
-from steptape.proxy.api.app import ROUTERS
 from steptape.proxy.config import load_settings
 from steptape.proxy.config_errors import setting_names
 from steptape.proxy.upstreams import BUILT_IN_URLS
+from tests.compat.surface import commands, routes
 
 DOCS = Path(__file__).parents[2] / "docs"
 CONFIGURATION = (DOCS / "configuration.md").read_text(encoding="utf-8")
 REFERENCE = (DOCS / "reference.md").read_text(encoding="utf-8")
 COMMON_FLAGS = {"--url", "--data", "--config"}
-
-
-def commands(group, words=()):
-    for name, command in group.commands.items():
-        if hasattr(command, "commands"):
-            yield from commands(command, (*words, name))
-        else:
-            yield " ".join((*words, name)), command
 
 
 def test_every_setting_is_in_the_table_of_its_section():
@@ -59,14 +48,11 @@ def test_every_command_is_listed_with_its_flags():
             if each.opts[0][0] == "-"
         }
         - COMMON_FLAGS
-        for name, command in commands(typer.main.get_command(app))
+        for name, command in commands()
     }
     assert documented == actual
 
 
 def test_every_route_is_listed():
     documented = set(re.findall(r"^\| `([A-Z]+) (/api/[^`]*)`", REFERENCE, re.MULTILINE))
-    routes = [
-        r for router in ROUTERS for r in router.routes if r.include_in_schema and r.path.startswith("/api/")
-    ]
-    assert documented == {(method, route.path) for route in routes for method in route.methods}
+    assert documented == {(method, path) for method, path in routes() if path.startswith("/api/")}

@@ -100,7 +100,8 @@ def test_an_app_can_neither_approve_its_calls_nor_raise_its_budget(start_proxy, 
         for role in ROLES
     ]
     assert statuses == [403, 200, 200]
-    assert "role app" in proxy.cli("limit", session, "--max-steps", 9, "--token", "app-token-1").stderr
+    raising = proxy.http.post(f"/api/sessions/{session}/limits", json={"max_steps": 9}, headers=bearer("app"))
+    assert raising.status_code == 403 and "role app" in raising.text
     assert agent_of(proxy, "viewer").ask("Hi").status == 403
 
 
@@ -116,3 +117,19 @@ def test_sessions_never_link_across_app_tokens(start_proxy, provider):
         != answer.session
     )
     assert first.send().session == answer.session
+
+
+def test_a_relayed_page_cannot_run_as_the_dashboard(proxy):
+    assert (
+        proxy.http.get("/openai/page", headers={"accept": "text/html"}).headers["content-security-policy"]
+        == "sandbox"
+    )
+
+
+def test_a_replay_prefix_cannot_write_into_another_session(start_proxy):
+    proxy = start_proxy(TOKENS)
+    session = agent_of(proxy, "app").ask("Hi").session
+    intruder = agent_of(proxy, "app2")
+    intruder.url += f"/r/{session}"
+    assert intruder.ask("Me too").status == 404
+    assert proxy.sql("SELECT query FROM steps") == [{"query": "Hi"}]

@@ -55,7 +55,7 @@ def test_text_streams_at_once_and_calls_wait_for_the_verdict(start_proxy, provid
     proxy, gate = start_proxy(deny()), threading.Event()
 
     def script(asked):
-        whole = provider.render(asked, Say("Thinking aloud.", [Call(name, {"x": 1})]))
+        whole = provider.render(asked, Say("Hmm", [Call(name, {"x": 1})]))
         at = next(number for number, chunk in enumerate(whole.chunks) if name.encode() in chunk)
         at += at + 1 < len(whole.chunks)
         return replace(whole, chunks=[*whole.chunks[:at], gate, *whole.chunks[at:]])
@@ -65,7 +65,7 @@ def test_text_streams_at_once_and_calls_wait_for_the_verdict(start_proxy, provid
     agent.add_query("Go.")
     reply = proxy.http.send(agent.request(), stream=True)
     chunks, body = reply.iter_bytes(), b""
-    while b"aloud" not in body:
+    while b"Hmm" not in body:
         body += next(chunks)
     assert name.encode() not in body
     gate.set()

@@ -74,7 +74,7 @@ class Alerts:
         while self._targets:
             self._failed.clear()
             pause: float = _IDLE_SWEEP_S
-            for alert, delivery in await self._recorder.recall(lambda store: store.undelivered_alerts(), []):
+            for alert, delivery in await self._recorder.recall(lambda store: store.undelivered_alerts(), ()):
                 if delivery.state == "pending" and delivery.target in self._targets:
                     wait = delivery.updated_at + (0, *RETRY_AFTER_S)[delivery.attempts] - time.time()
                     if wait <= 0:

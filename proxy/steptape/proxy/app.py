@@ -23,6 +23,8 @@ from steptape.tracer.records import Headers
 
 _OWN_PATHS = ("", "ui", "api", "metrics", "favicon.ico")
 _NO_FRAMING = [("x-frame-options", "DENY")]
+# A page from an upstream or a tape would otherwise run with the dashboard's origin.
+_NO_SCRIPTS = [("content-security-policy", "sandbox")]
 
 
 def create_app(services: Services, api: ASGIApp, ui: ASGIApp | None) -> ASGIApp:
@@ -79,10 +81,15 @@ class _FrontDoor:
             is_replay=route.replay is not None,
             token=token if self._access.needs_token else None,
         )
-        labels = [
-            inbound.label(name) for name in ("session", "agent", "user", "tags")
-        ]  # a bad one fails here
-        inbound.session = clean_label(route.replay or route.session or labels[0] or "", "session") or None
+        # A bad label fails here, before anything is recorded under it.
+        labels = {name: inbound.label(name) for name in ("session", "agent", "user", "tags")}
+        inbound.session = (
+            clean_label(route.replay or route.session or labels["session"] or "", "session") or None
+        )
+        if route.replay:
+            await self._services.replays.find(route.replay, caller)
+        if "text/html" in header.get("accept", ""):
+            send = adding_headers(send, _NO_SCRIPTS)
         handle = self._services.tool_routes.get(route.first, self._services.pipeline.handle)
         await handle(inbound, Downstream(receive, send))
 

@@ -67,6 +67,8 @@ class Pipeline:
     async def _call(self, step: Step, app: Downstream) -> None:
         try:
             await self._place(step, app)
+            if step.error:
+                raise step.error
             source = await self._recorded(step)
             if source is None:
                 await self._admit(step)

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from steptape.proxy.faults import Faults
@@ -10,7 +11,7 @@ from steptape.proxy.sessions import SessionState
 from steptape.proxy.upstreams import Target
 from steptape.tracer import jsontext
 from steptape.tracer.conversation import Reply, Request, ToolCall, Usage
-from steptape.tracer.errors import SteptapeError, UnreadableError
+from steptape.tracer.errors import SteptapeError, TooDeepError, UnreadableError
 from steptape.tracer.formats import registry
 from steptape.tracer.formats.base import Document, WireFormat
 from steptape.tracer.formats.credentials import credentials_in
@@ -81,14 +82,16 @@ class Step:
     def parse(self, faults: Faults) -> None:
         self.unparsed_generation = "Steptape failed to parse it"
         with faults.survived("parsing"):
-            self.unparsed_generation = self._parse()
+            try:
+                self.unparsed_generation = self._parse()
+            except TooDeepError:
+                self.error = TooDeepError("The body's JSON is nested beyond Steptape's limit of 900 levels.")
 
     def _parse(self) -> str | None:
         inbound = self.inbound
+        self._note_credentials(inbound.credentials())
         document = _document(inbound.body)
-        found = [*inbound.credentials(), *credentials_in(document)]
-        values = {value.rpartition(" ")[2] for value in found}
-        self.credentials = [value for value in values if LOOKS_SECRET.fullmatch(value)]
+        self._note_credentials(credentials_in(document))
         if masking := self.masking(inbound.body):
             document = _document(masking.body(inbound.body))
         route = inbound.route
@@ -104,6 +107,10 @@ class Step:
         if registry.may_generate(inbound.method, route, document):
             return f"Steptape does not parse the format of {route}"
         return None
+
+    def _note_credentials(self, found: Iterable[str]) -> None:
+        values = {value.rpartition(" ")[2] for value in found}
+        self.credentials += [value for value in values if LOOKS_SECRET.fullmatch(value)]
 
     def ask_usage(self) -> None:
         """Have a stream report its usage, where the app did not ask and the upstream lets us."""
@@ -165,5 +172,7 @@ class Step:
 def _document(body: bytes) -> Any:
     try:
         return jsontext.loads(body) if body else None
+    except TooDeepError:
+        raise
     except UnreadableError:
         return None

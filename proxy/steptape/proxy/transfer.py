@@ -185,7 +185,7 @@ class Transfer:
         self._sort(frames, at_ms)
 
     def _sort(self, frames: list[Frame], at_ms: float) -> None:
-        shown = []
+        shown: list[bytes] = []
         for frame in frames:
             if self.first_token_ms is None and frame.kind in ("content", "call"):
                 self.first_token_ms = at_ms

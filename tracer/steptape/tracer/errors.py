@@ -23,6 +23,10 @@ class UnreadableError(InputError):
     """A body is not the JSON, or not the wire format, that it claims to be."""
 
 
+class TooDeepError(UnreadableError):
+    """JSON is nested more deeply than it can be parsed."""
+
+
 class TapeError(InputError):
     """A file is not a tape that this version can load."""
 

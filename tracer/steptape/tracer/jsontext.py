@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from steptape.tracer.errors import UnreadableError
+from steptape.tracer.errors import TooDeepError, UnreadableError
 
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
@@ -26,7 +26,7 @@ def loads_exact(data: bytes | str) -> Any:
     try:
         return json.loads(data)
     except RecursionError:
-        raise UnreadableError("the JSON is nested too deeply") from None
+        raise TooDeepError("the JSON is nested too deeply") from None
     except ValueError as error:
         raise UnreadableError(f"not valid JSON: {error}") from None
 

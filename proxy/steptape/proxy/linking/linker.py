@@ -112,7 +112,7 @@ class Linker:
         if name is None:
             parent = await self._family.latest_of_thread(owner, ids.parent) if ids.parent else None
             name = parent.line.session_id if parent else ids.session
-            name, pinned_by = name or (step.request and step.request.client_session), "client_header"
+            name, pinned_by = name or (step.request.client_session if step.request else None), "client_header"
         if not name:
             return None
         step.pin = (

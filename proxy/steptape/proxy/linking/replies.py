@@ -52,7 +52,8 @@ def _with_names_masked(link: Link, mask: Callable[[str], str]) -> Link:
         skill=line.skill and mask(line.skill),
         streaks=replace(line.streaks, failures=failures),
     )
-    return replace(link, line=line, calls=tuple(replace(call, name=mask(call.name)) for call in link.calls))
+    calls = [replace(it, name=mask(it.name), hands_to=it.hands_to and mask(it.hands_to)) for it in link.calls]
+    return replace(link, line=line, calls=tuple(calls))
 
 
 class Replies:
@@ -76,23 +77,36 @@ class Replies:
         return await self._claims.get(step_id)
 
     async def claim(self, lookups: Iterable[Lookup], mark: int, now: float) -> Found | None:
-        tried = []
+        tried: list[Lookup] = []
         for lookup in lookups:
             if found := await self._claim_live(lookup, mark, now):
                 # Without Valkey, a later reply that another proxy relayed is known only to the store.
                 later = [each for each in tried if each.reply_index != lookup.reply_index]
                 if later and await self._live.problem():
                     return await self._claim_stored(later, mark, now) or found
-                if not found.is_first and lookup.if_continued:
-                    return await self._claim_live(lookup.if_continued, mark, now) or found
-                return found
+                return found if found.is_first else await self._rather_than(found, mark, now)
             tried.append(lookup)
-        # A few-shot prompt misses on every request, and should not cost a query each time.
-        if tried and not await self._unknown.get(str(tried[0].key)):
-            if found := await self._claim_stored(tried, mark, now):
-                return found
-            await self._unknown.put(str(tried[0].key), True)
-        return None
+        return await self._claim_forgotten(tried, mark, now) if tried else None
+
+    async def _rather_than(self, continued: Found, mark: int, now: float) -> Found:
+        """A reply that nothing has continued is the likelier one, as a twin's from before a restart."""
+        lookup = continued.lookup
+        other = await self._claim_live(lookup.if_continued, mark, now) if lookup.if_continued else None
+        other = other or await self._claim_forgotten([lookup], mark, now)
+        return other if other and other.is_first else continued
+
+    async def _claim_forgotten(self, lookups: list[Lookup], mark: int, now: float) -> Found | None:
+        """A few-shot prompt misses on every request, and should not cost a query each time."""
+        key = str(lookups[0].key)
+        if await self._unknown.get(key):
+            return None
+        found = await self._claim_stored(lookups, mark, now)
+        if found is None or not found.is_first:
+            await self._unknown.put(key, True)
+        if found and not found.is_first:
+            await self._links.put(found.link.step_id, found.link)
+            await self._claimed_by_key.put(str(found.lookup.key), found.link.step_id)
+        return found
 
     async def _claim_live(self, lookup: Lookup, mark: int, now: float) -> Found | None:
         key = str(lookup.key)
@@ -112,7 +126,7 @@ class Replies:
 
     async def _claim_stored(self, lookups: list[Lookup], mark: int, now: float) -> Found | None:
         keys = [lookup.key for lookup in lookups]
-        stored = await self._recorder.recall(lambda store: store.links(keys), [])
+        stored = await self._recorder.recall(lambda store: store.links(keys), ())
         for lookup in lookups:
             continued = None
             for row in (row for row in stored if row.key == lookup.key):

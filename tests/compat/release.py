@@ -1,0 +1,72 @@
+"""Write what this version stores, for every later version to open: `python -m tests.compat.release NAME`.
+
+Run it when a stored format changes. A folder under releases/ is never written again.
+"""
+
+import json
+import sys
+import tarfile
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tests.compat.surface import VIEWS
+from tests.support import APIS, Call, Provider, Proxy, Say, wait_for, weather
+
+RELEASES = Path(__file__).with_name("releases")
+RULES = [{"match": "delete_*", "action": "deny"}, {"match": "send_*", "action": "ask"}]
+
+
+def weather_agent(proxy, api, **options):
+    return proxy.agent(api, stream=api != "chat", tools=[weather.get_weather], **options)
+
+
+def views(proxy):
+    return {view: proxy.sql(f"SELECT * FROM {view}") for view in VIEWS}
+
+
+def record(proxy, provider):
+    """Gives each session's requests and replies as the app saw them."""
+    provider.queue(Say(calls=[Call("delete_file", {"path": "/data"})]), Say(calls=[Call("send_email")]))
+    agents = [proxy.agent(headers={"x-steptape-session": name}) for name in ("denied", "approved")]
+    agents[0].ask("Clean up.")
+    with ThreadPoolExecutor(1) as pool:
+        asking = pool.submit(agents[1].run, "Mail the report.")
+        proxy.api.decide(wait_for(proxy.api.approvals)[0]["id"], "approve", "Expected.")
+        asking.result()
+    provider.queue(Say(calls=[Call("Skill", {"skill": "weather"})]))
+    agents.append(proxy.agent(headers={"x-steptape-session": "skill", "x-steptape-tags": "a,b"}))
+    agents[-1].run("北京天气怎么样")
+    provider.script = weather.SCRIPT
+    for api in APIS:
+        agents.append(weather_agent(proxy, api, headers={"x-steptape-session": api}))
+        agents[-1].run(weather.QUERY)
+    return {
+        answer.step: [answer.response.request.content.decode(), answer.response.text]
+        for agent in agents
+        for answer in agent.answers
+    }
+
+
+def write(target):
+    target.mkdir(parents=True)
+    with tempfile.TemporaryDirectory() as scratch, Provider() as provider:
+        config = {"tools": {"rules": RULES}}
+        with Proxy(Path(scratch), provider, config, process=True) as proxy:
+            exchanges = record(proxy, provider)
+            proxy.api.set_limits("chat", {"max_steps": 4})
+            (target / "anthropic.tape").write_bytes(proxy.api.export_tape("anthropic"))
+            proxy.restart()
+            provider.queue(Say("In the journal."))
+            proxy.agent(headers={"x-steptape-session": "journal"}).ask("Last words?")
+            proxy.kill()
+            with tarfile.open(target / "data.tar.xz", "w:xz") as archive:
+                for path in [*proxy.data.glob("steptape.duckdb*"), *proxy.data.glob("*/*.log")]:
+                    archive.add(path, path.relative_to(proxy.data))
+            proxy.restart()
+            expected = {"views": views(proxy), "exchanges": exchanges}
+    (target / "expected.json").write_text(json.dumps(expected, indent=1) + "\n", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    write(RELEASES / sys.argv[1])

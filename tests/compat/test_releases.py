@@ -1,0 +1,51 @@
+"""What a released version stored opens whole, and what it offered is still there."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.compat.release import RELEASES, views, weather_agent
+from tests.compat.surface import surface
+from tests.support import weather
+
+every_release = pytest.mark.parametrize("release", sorted(RELEASES.iterdir()), ids=lambda path: path.name)
+
+
+@every_release
+def test_its_store_opens_whole(proxy, release):
+    proxy.stop()
+    shutil.rmtree(proxy.data)
+    shutil.unpack_archive(release / "data.tar.xz", proxy.data, filter="data")
+    proxy.restart()
+    expected, now = json.loads((release / "expected.json").read_bytes()), views(proxy)
+    for view, rows in expected["views"].items():
+        assert len(now[view]) == len(rows), view
+        for row in rows:
+            assert any(row.items() <= found.items() for found in now[view]), (view, row)
+    for step_id, bodies in expected["exchanges"].items():
+        exchange = proxy.services.store.exchange(step_id)
+        assert [exchange.body.decode(), exchange.app_response.body.decode()] == bodies
+
+    # Its conversations go on, under the limit that was set on them.
+    request, reply = expected["exchanges"][
+        proxy.sql("SELECT id FROM steps WHERE session_id = 'chat' AND step_index = 2")[0]["id"]
+    ]
+    history = [*json.loads(request)["messages"], json.loads(reply)["choices"][0]["message"]]
+    agent = weather_agent(proxy, "chat", history=history)
+    assert agent.ask("And tomorrow?").session == "chat"
+    assert "4 of 4 steps" in agent.ask("And after?").error
+
+
+@every_release
+def test_its_tape_replays(proxy, provider, release):
+    replay = proxy.api.create_replay(proxy.api.import_tape((release / "anthropic.tape").read_bytes()))
+    agent = weather_agent(proxy, "anthropic")
+    agent.url += f"/r/{replay.id}"
+    assert (agent.run(weather.QUERY).text, provider.requests) == (weather.ANSWER, [])
+
+
+def test_the_public_surface_is_as_listed(proxy):
+    """Add a line to surface.txt for each new name. A released line is never removed."""
+    assert surface(proxy) == Path(__file__).with_name("surface.txt").read_text(encoding="utf-8").splitlines()

@@ -20,7 +20,7 @@ from tests.support.browser import chromium
 
 TARGET = Path(__file__).parent.parent / "docs" / "images" / "session.png"
 IS_DRAWN = """() => document.querySelector("h1") && !document.querySelector(".skeleton") &&
-    [...document.querySelectorAll(".plot")].every((plot) => !plot.offsetParent || plot.querySelector(".xtick"))"""
+    [...document.querySelectorAll(".plot")].every((one) => !one.offsetParent || one.querySelector("text"))"""
 
 
 def shoot(

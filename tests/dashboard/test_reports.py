@@ -109,9 +109,10 @@ def test_flags_choices_and_matches(store):
 
 def test_usage_leaves_out_replays_and_keeps_unknown_costs_unknown(store):
     buckets = range(DAY_AGO, NOW, 43200)
-    total, parts = usage.overall(store, 0, buckets)
+    total = usage.total(store, 0)
     assert (total.calls, total.cost_usd, total.tokens, total.latency_ms[0]) == (4, 2.5, 1490, 200)
-    assert [(part.bucket, part.calls) for part in parts] == [(0, 2), (1, 2)]
+    latencies = usage.latency_over_time(store, 0, buckets)
+    assert {number: values[0] for number, values in latencies.items()} == {0: 200, 1: 525}
     costs = [(group.name, group.cost_usd) for group in usage.by_group(store, 0, "model")]
     assert costs == [("large", 2.0), ("small", 0.5), ("mine", None)]
     cells = usage.over_time(store, 0, buckets, "agent", ["Clerk"])

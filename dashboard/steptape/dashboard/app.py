@@ -5,7 +5,6 @@ import mimetypes
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, cast
 from urllib.parse import unquote
 
@@ -51,14 +50,13 @@ def create_dashboard(store: Store, api_url: str, prefix: str) -> ASGIApp:
 def _create_dash(public_root: str) -> Dash:
     # Windows takes this from its registry, and browsers refuse a module of any other type.
     mimetypes.add_type("text/javascript", ".js")
-    assets = f"{public_root}assets"
     dash = Dash(
         __name__,
         routes_pathname_prefix=ROOT,
         requests_pathname_prefix=public_root,
-        assets_folder=str(Path(__file__).with_name("assets")),
+        assets_folder=str(frame.ASSETS),
         include_assets_files=False,
-        index_string=frame.INDEX.replace("ASSETS", assets),
+        index_string=frame.document(f"{public_root}assets"),
         title="Steptape",
         update_title=None,
         add_log_handler=False,
@@ -97,7 +95,7 @@ class _Dashboard:
         server.get(f"{ROOT}_parts/<name>")(self._part)
         server.get(f"{ROOT}_files/<name>")(self._file)
         server.post(f"{ROOT}_actions/<name>")(self._action)
-        server.after_request(_secure)
+        server.after_request(_add_headers)
 
     def _add_callbacks(self, dash: Dash) -> None:
         in_browser = cast(Callable[..., None], dash.clientside_callback)
@@ -199,6 +197,8 @@ def _explained(error: Exception) -> SteptapeError:
     return SteptapeError("The dashboard failed here. Steptape's log has the cause; traffic is not affected.")
 
 
-def _secure(response: flask.Response) -> flask.Response:
+def _add_headers(response: flask.Response) -> flask.Response:
     response.headers.update(SECURITY_HEADERS)
+    if response.mimetype == "image/svg+xml":  # Or the browser asks for the icon again at each step.
+        response.headers["cache-control"] = "max-age=86400"
     return response

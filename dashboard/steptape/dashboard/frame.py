@@ -1,28 +1,41 @@
 """What surrounds every page: the document, the navigation and the health banner."""
 
+from pathlib import Path
+from string import Template
+
 from steptape.dashboard.components import empty, icon
 from steptape.dashboard.markup import Child, Node, el
 from steptape.dashboard.units import plural
 from steptape.dashboard.visit import Page, Visit
 from steptape.tracer.errors import NotFoundError, SteptapeError, UnavailableError
 
-INDEX = """<!DOCTYPE html>
+ASSETS = Path(__file__).with_name("assets")
+
+# The items in braces are Dash's.
+_DOCUMENT = Template("""<!DOCTYPE html>
 <html lang="en">
 <head>
 {%metas%}<title>{%title%}</title>
-<link rel="icon" href="ASSETS/logo.svg">
-<link rel="stylesheet" href="ASSETS/base.css">
-<link rel="stylesheet" href="ASSETS/pages.css">
-<script src="ASSETS/theme.js"></script>
+<link rel="icon" href="$assets/logo.svg">
+<link rel="stylesheet" href="$assets/base.css">
+<link rel="stylesheet" href="$assets/pages.css">
+<script src="$assets/theme.js"></script>
+$preloads
 </head>
 <body>
 <noscript>The dashboard needs JavaScript.</noscript>
 {%app_entry%}{%config%}{%scripts%}{%renderer%}
-<script type="module" src="ASSETS/main.js"></script>
+<script type="module" src="$assets/main.js"></script>
 </body>
-</html>"""
+</html>""")
 
 LOADING = el("div.page", el("div.skeleton", role="status", aria_label="Loading"), el("div.skeleton"))
+
+
+def document(assets_url: str) -> str:
+    modules = sorted(path.name for path in ASSETS.glob("*.js") if path.name != "theme.js")
+    preloads = "".join(f'<link rel="modulepreload" href="{assets_url}/{name}">' for name in modules)
+    return _DOCUMENT.substitute(assets=assets_url, preloads=preloads)
 
 
 def navigation(pending: int, signed_in: bool) -> Node:

@@ -14,7 +14,7 @@ from msgspec import Struct
 from steptape.tracer.jsontext import dumps
 
 
-class Node(Struct, frozen=True, omit_defaults=True):
+class Node(Struct, frozen=True, omit_defaults=True, gc=False):
     tag: str
     props: dict[str, Any] | None = None
     children: "tuple[Child, ...]" = ()

@@ -55,8 +55,10 @@ def _content(visit: Visit, grouping: str, span: tuple[float, float]) -> Child:
     buckets = _buckets(*((since, time.time()) if since else span), visit.utc_offset_s)
     groups = usage.by_group(store, since, grouping)
     colours = {group.name or "": colour for group, colour in zip(groups, figures.PALETTE, strict=False)}
-    total, whole = usage.overall(store, since, buckets)
-    charts = _charts(buckets, colours, usage.over_time(store, since, buckets, grouping, list(colours)), whole)
+    total, latencies = usage.total(store, since), usage.latency_over_time(store, since, buckets)
+    charts = _charts(
+        buckets, colours, usage.over_time(store, since, buckets, grouping, list(colours)), latencies
+    )
     others = {"others": figures.GREY} if len(groups) > len(colours) else {}
     costliest = session_rows(store, usage.costliest_sessions(store, since, COSTLIEST))
     return [
@@ -98,7 +100,7 @@ def _tiles(total: Figures) -> Node:
 
 
 def _charts(
-    buckets: range, colours: dict[str, str], cells: Sequence[Figures], whole: Sequence[Figures]
+    buckets: range, colours: dict[str, str], cells: Sequence[Figures], latencies: dict[int, list[float]]
 ) -> list[Node]:
     rows: defaultdict[str | None, list[Figures]] = defaultdict(list)
     for cell in cells:
@@ -118,16 +120,16 @@ def _charts(
         return card(title, figures.over_time(title, buckets, series, unit, lines=lines))
 
     def seconds(rank: int) -> list[float | None]:
-        return values(whole, lambda row: row.latency_ms[rank] / 1000 if row.latency_ms else None)
+        return [latencies[at][rank] / 1000 if at in latencies else None for at in range(len(buckets))]
 
-    latencies = [Series(name, seconds(rank), PERCENTILES[name]) for rank, name in enumerate(PERCENTILES)]
+    percentiles = [Series(name, seconds(rank), PERCENTILES[name]) for rank, name in enumerate(PERCENTILES)]
     return [
         grouped("Cost", lambda row: row.cost_usd, "money"),
         grouped("Tokens", lambda row: row.tokens, "count"),
         grouped("Cache hits", _cache_share, "percent", lines=True),
         card(
             "Latency",
-            figures.over_time("Latency", buckets, latencies, "seconds", lines=True),
+            figures.over_time("Latency", buckets, percentiles, "seconds", lines=True),
             aside=figures.legend(PERCENTILES),
         ),
         grouped("Calls", lambda row: row.calls, "count"),

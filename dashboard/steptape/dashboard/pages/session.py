@@ -58,7 +58,7 @@ def page(visit: Visit, reference: str) -> Page:
     rows = session_rows(visit.store, [session_id])
     run, limits = Run(session_id, steps), session_limits(visit, session_id)
     row = rows[0] if rows else _unlisted(run)
-    found = [_finding(run, finding) for finding in findings.find(steps)]
+    found = [_finding(run, finding) for finding in findings.find(steps) if finding.step_id in run.by_id]
     head = el(
         "header.session-head",
         el(

@@ -56,16 +56,12 @@ def _session_labels(dialect: Dialect) -> str:
     def latest(column: str) -> str:
         return f"{dialect.last(column, 'seq', f'{column} IS NOT NULL')} AS {column}"
 
+    # PostgreSQL cannot gather arrays of different lengths, so it picks among their texts.
+    tags = dialect.last("tags" if dialect.name == "duckdb" else "tags::TEXT", "seq", "tags IS NOT NULL")
     return f"""
-    SELECT l.*, t.tags
-    FROM (
-        SELECT session_id, min(created_at) AS created_at, {latest("name")}, {latest("user_id")},
-            {latest("replay_of")}, {latest("forked_at")}, {latest("owner")}
-        FROM internal.labels GROUP BY session_id
-    ) l LEFT JOIN (
-        SELECT DISTINCT ON (session_id) session_id, tags FROM internal.labels WHERE tags IS NOT NULL
-        ORDER BY session_id, seq DESC
-    ) t ON t.session_id = l.session_id
+    SELECT session_id, min(created_at) AS created_at, {latest("name")}, {latest("user_id")},
+        {latest("replay_of")}, {latest("forked_at")}, {latest("owner")}, ({tags})::TEXT[] AS tags
+    FROM internal.labels GROUP BY session_id
     """
 
 
@@ -102,20 +98,24 @@ FROM internal.steps s {_RELEASE}
 LEFT JOIN internal.last_agent_names n ON n.session_id = s.session_id AND n.agent_id = s.agent_id
 """
 
-VERDICT = f"""
+_VERDICT = f"""
 CASE WHEN c.source = 'provider' THEN c.verdict
     WHEN r.step_id IS NOT NULL THEN r.verdict
     WHEN c.verdict = 'held' AND s.held_until <= {NOW} THEN 'denied'
     ELSE c.verdict END
 """
 
+CALL_STATUS = f"""
+coalesce(
+    nullif({_VERDICT}, 'allowed'),
+    CASE WHEN a.step_id IS NULL THEN 'unanswered' WHEN a.is_error THEN 'error' ELSE 'ok' END
+)
+"""
+
 _TOOL_CALLS = f"""
 SELECT c.session_id, c.step_id, s.step_index, c.position, c.call_id, s.query, c.name AS tool_name,
     c.arguments AS tool_args, t.text AS tool_result,
-    coalesce(
-        nullif({VERDICT}, 'allowed'),
-        CASE WHEN a.step_id IS NULL THEN 'unanswered' WHEN a.is_error THEN 'error' ELSE 'ok' END
-    ) AS status,
+    {CALL_STATUS} AS status,
     c.inferred, a.latency_ms, a.exact AS latency_exact, s.cost_usd / nullif(s.call_count, 0) AS cost_usd,
     CASE WHEN a.server IS NOT NULL AND c.source = 'app' THEN 'mcp' ELSE c.source END AS source,
     coalesce(a.server, c.server) AS server, coalesce(r.reason, c.reason) AS reason,

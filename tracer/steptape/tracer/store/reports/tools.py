@@ -4,8 +4,8 @@ from msgspec import Struct
 
 from steptape.tracer.store.base import Dialect, Store
 from steptape.tracer.store.database import placeholders
-from steptape.tracer.store.reports.fetching import PREVIEW_LENGTH, appended_after, epoch, fetch, percentile
-from steptape.tracer.store.views import VERDICT
+from steptape.tracer.store.reports.fetching import PREVIEW_LENGTH, appended_after, fetch, percentile
+from steptape.tracer.store.views import CALL_STATUS
 
 MAX_ROWS = 500
 CALL_STATUSES = ("ok", "error", "denied", "held", "unanswered")
@@ -60,11 +60,7 @@ def _calls(dialect: Dialect, since: float) -> str:
     return f"""
     SELECT c.session_id, c.step_id, c.position, c.name, c.seq, coalesce(a.server, c.server) AS server,
         CASE WHEN a.server IS NOT NULL AND c.source = 'app' THEN 'mcp' ELSE c.source END AS source,
-        coalesce(
-            nullif({VERDICT}, 'allowed'),
-            CASE WHEN a.step_id IS NULL THEN 'unanswered' WHEN a.is_error THEN 'error' ELSE 'ok' END
-        ) AS status,
-        a.latency_ms, a.exact, a.size
+        {CALL_STATUS} AS status, a.latency_ms, a.exact, a.size
     FROM (SELECT * FROM internal.calls WHERE {recent}) c
     LEFT JOIN (
         SELECT id, held_until, replayed OR started_at < {since:f} AS left_out FROM internal.steps
@@ -116,12 +112,20 @@ def find_calls(
     found = store.select(sql, [name, status] if status else [name]).rows
     if not found:
         return [], 0
-    sessions, steps = ([row[index] for row in found] for index in (0, 1))
+    sessions = [row[0] for row in found]
+    chosen = f"session_id IN ({placeholders(sessions)})"
+    # A list of sessions, unlike a single one, does not reach the results under the `tool_calls` view.
     sql = f"""
-    SELECT session_id, step_id, position, {epoch("started_at")}, tool_name, status, latency_ms, latency_exact,
-        substr(tool_args, 1, {PREVIEW_LENGTH}) AS tool_args,
-        substr(tool_result, 1, {PREVIEW_LENGTH}) AS tool_result
-    FROM tool_calls WHERE session_id IN ({placeholders(sessions)}) AND step_id IN ({placeholders(steps)})
+    SELECT c.session_id, c.step_id, c.position, s.started_at, c.name AS tool_name, {CALL_STATUS} AS status,
+        substr(c.arguments, 1, {PREVIEW_LENGTH}) AS tool_args, a.latency_ms, a.exact AS latency_exact,
+        substr(t.text, 1, {PREVIEW_LENGTH}) AS tool_result
+    FROM (SELECT * FROM internal.calls WHERE {chosen}) c
+    JOIN (SELECT * FROM internal.steps WHERE {chosen}) s ON s.id = c.step_id
+    LEFT JOIN internal.last_releases r ON r.step_id = c.step_id
+    LEFT JOIN (SELECT * FROM internal.answers WHERE {chosen}) a
+        ON a.step_id = c.step_id AND a.position = c.position
+    LEFT JOIN (SELECT * FROM internal.results WHERE {chosen}) t
+        ON t.session_id = c.session_id AND t.seq = a.seq AND t.ordinal = a.ordinal
     """
-    rows = {(row.step_id, row.position): row for row in fetch(store, CallRow, sql, [*sessions, *steps])}
+    rows = {(row.step_id, row.position): row for row in fetch(store, CallRow, sql, sessions * 4)}
     return [rows[key] for row in found if (key := (row[1], row[2])) in rows], found[0][3]

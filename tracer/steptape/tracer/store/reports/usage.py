@@ -67,14 +67,14 @@ def _bucket(buckets: range) -> str:
     return f"floor((started_at - {buckets.start:d}) / {buckets.step:d})::BIGINT"
 
 
-def overall(store: Store, since: float, buckets: range) -> tuple[Figures, list[Figures]]:
-    """The whole period, and each bucket by its number."""
-    sql = f"""
-    SELECT {_bucket(buckets)} AS bucket, {_FIGURES}, {_PERCENTILES} {_counted("")}
-    GROUP BY ROLLUP ({_bucket(buckets)}) ORDER BY bucket NULLS FIRST
-    """
-    whole, *parts = fetch(store, Figures, sql, [since])
-    return whole, parts
+def total(store: Store, since: float) -> Figures:
+    return fetch(store, Figures, f"SELECT {_FIGURES}, {_PERCENTILES} {_counted('')}", [since])[0]
+
+
+def latency_over_time(store: Store, since: float, buckets: range) -> dict[int, list[float]]:
+    """The three percentiles of each bucket that has any, by its number."""
+    sql = f"SELECT {_bucket(buckets)}, {_PERCENTILES} {_counted('')} GROUP BY 1"
+    return {number: values for number, values in store.select(sql, [since]).rows if values}
 
 
 def by_group(store: Store, since: float, grouping: str) -> list[Figures]:

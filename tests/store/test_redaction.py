@@ -103,6 +103,39 @@ def test_a_secret_split_across_interleaved_events(shape, end):
         assert json.loads(joined) == {"note": f"é\n{MASK}"}
 
 
+LOGPROBS = {
+    "chat": lambda t, p: {
+        "choices": [{"delta": {"content": t}, "logprobs": {"content": p, "refusal": None}}]
+    },
+    "completions": lambda t, p: {"choices": [{"text": t, "logprobs": {"tokens": p, "top_logprobs": p}}]},
+    "responses": lambda t, p: {"type": "response.output_text.delta", "logprobs": p, "delta": t},
+    "sent back": lambda t, p: {"input": [{"content": [{"type": "output_text", "text": t, "logprobs": p}]}]},
+    "gemini": lambda t, p: {
+        "candidates": [{"content": {"parts": [{"text": t}]}, "logprobsResult": {"chosenCandidates": p}}]
+    },
+}
+
+
+def spelled(*tokens):
+    return [{"token": token, "logprob": -0.5, "bytes": list(token.encode())} for token in tokens]
+
+
+@pytest.mark.parametrize("shape", LOGPROBS.values(), ids=LOGPROBS)
+def test_logprobs_go_with_the_secret_that_they_spell(shape):
+    for tokens in (["123-", "45-6789"], [SSN]):
+        assert json.loads(redactor.body(json.dumps(shape(SSN, spelled(*tokens))).encode())) == shape(MASK, [])
+    harmless = json.dumps(shape("Yes", spelled("Yes"))).encode()
+    assert redactor.body(harmless) == harmless
+
+
+def test_streamed_logprobs_go_too_but_an_argument_of_that_name_stays():
+    chat = LOGPROBS["chat"]
+    stream = sse([chat(token, spelled(token)) for token in ("123-", "45-6789")])
+    assert events_of(redactor.body(stream)) == [chat(MASK, []), chat("", [])]
+    call = json.dumps({"input": {"logprobs": [1], "who": SSN}})
+    assert redactor.body(call.encode()).decode() == call.replace(SSN, MASK)
+
+
 pieces = st.lists(
     st.sampled_from([SSN, "token=", "\\", '"', "\n", " ", "é", "😀", "{", "[", MASK, "\\u0031", "1"])
 )

@@ -101,6 +101,8 @@ class _Scan:
         self._depth = depth
         self._edits: list[Edit] = []
         self._runs: defaultdict[object, list[_Leaf]] = defaultdict(list)
+        self._token_lists: list[_Leaf] = []
+        """The keys that they stand under."""
         self._sources: dict[int, str] = {}
         self._tokens: dict[int, list[re.Match[str]]] = {}
         self._origin = self._ordinal = self._turn = 0
@@ -144,6 +146,8 @@ class _Scan:
     def finish(self) -> list[Edit]:
         for leaves in self._runs.values():
             self._mask_run(leaves)
+        for key in self._token_lists if self._edits else ():
+            self._empty_list(key)
         return _merged(self._edits)
 
     def _plain(self, origin: int, text: str) -> None:
@@ -171,6 +175,8 @@ class _Scan:
         if channel is not None:
             channel = (channel, parent, masking.channel_of(fields))
         for key, value in pairs:
+            if type(value) is list and value and masking.lists_tokens(key, parent, fields, user_data):
+                self._token_lists.append(_Leaf(self._origin, self._ordinal, key))
             if user_data:
                 self._mask(self._next_leaf(key), self._finder.in_plain(key, self._depth))
             else:
@@ -210,13 +216,21 @@ class _Scan:
     def _mask(self, leaf: _Leaf, edits: list[Edit]) -> None:
         if not edits or not leaf.value:
             return
-        if leaf.origin not in self._tokens:
-            self._tokens[leaf.origin] = list(_TOKEN.finditer(self._sources[leaf.origin]))
-        token = self._tokens[leaf.origin][leaf.ordinal]
+        token = self._written(leaf)
         if type(leaf.value) is _Number:
             self._edits.append(Edit(leaf.origin + token.start(), leaf.origin + token.end(), f'"{MASK}"'))
         else:
             self._edits += _as_written(edits, token[0][1:-1], leaf.origin + token.start() + 1)
+
+    def _empty_list(self, key: _Leaf) -> None:
+        source = self._sources[key.origin]
+        start = source.index("[", self._written(key).end())
+        self._edits.append(Edit(key.origin + start, key.origin + _parse(source, start)[1], "[]"))
+
+    def _written(self, leaf: _Leaf) -> re.Match[str]:
+        if leaf.origin not in self._tokens:
+            self._tokens[leaf.origin] = list(_TOKEN.finditer(self._sources[leaf.origin]))
+        return self._tokens[leaf.origin][leaf.ordinal]
 
 
 def _as_written(edits: list[Edit], written: str, origin: int) -> Iterator[Edit]:

@@ -80,7 +80,7 @@ class Redactor:
         return text
 
     def body(self, body: bytes) -> bytes:
-        """JSON and event streams stay valid, and every byte outside a match stays as it is."""
+        """JSON and event streams stay valid, and besides a match only its `logprobs` change: they go."""
         return self._paced_body(body, ())[0]
 
     def keeps(self, content: bytes) -> bool:

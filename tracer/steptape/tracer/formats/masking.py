@@ -32,6 +32,7 @@ _STRUCTURE = frozenset(
 )
 _BINARY = frozenset({"data", "b64_json", "file_data", "result", "blob", "embedding", "partial_image_b64"})
 _USER_OBJECTS = frozenset({"input", "args", "arguments", "structuredContent", "metadata", "variables"})
+_LOGPROBS = frozenset({"logprobs", "logprobsResult"})
 _BASE64 = re.compile(r"[A-Za-z0-9+/_-]{128,}={0,2}")
 _DATA_URL = re.compile(r"data:[\w.+/-]+;base64,[A-Za-z0-9+/=_-]*")
 
@@ -53,6 +54,12 @@ def holds_user_data(key: str, parent_key: str) -> bool:
         ("response", "functionResponse"),
         ("response", "function_response"),
     )
+
+
+def lists_tokens(key: str, parent_key: str, siblings: dict[str, Any], user_data: bool) -> bool:
+    """Whether the list under `key` spells out a reply's text again, token by token and byte by byte."""
+    is_wire = not user_data or siblings.get("type") == "output_text"  # sent back in a request's `input`
+    return is_wire and (key in _LOGPROBS or parent_key in _LOGPROBS)
 
 
 def echoes_stream(fields: dict[str, Any]) -> bool:

@@ -103,6 +103,20 @@ def test_without_content_only_figures_are_kept(start, provider, hook):
     assert [text for text in ("look_up", WITNESS, SECRET) if text.encode() in kept] == ["look_up"]
 
 
+def test_users_whose_ids_are_masked_keep_their_own_budgets(start_proxy):
+    cap = {"name": "each", "per": "user", "max_steps": 2}
+    proxy = start_proxy({"redact": {"patterns": [r"\S+@\S+", "[0-9a-f]{8}"]}, "budgets": [cap]})
+    first, second = (proxy.agent(extra={"user": f"{name}@example.com"}) for name in ("first", "second"))
+    assert [agent.ask("Hello?").status for agent in (first, first, second)] == [200] * 3
+    proxy.restart()
+    second.extra = {}  # The stored link must carry its user on.
+    assert [agent.ask("And now?").status for agent in (first, second, second)] == [402, 200, 402]
+    users = proxy.sql("SELECT user_id, count(*) AS steps FROM steps GROUP BY 1")
+    assert [(user["user_id"][:11], user["steps"]) for user in users] == [("[REDACTED]-", 3)] * 2
+    proxy.stop()
+    assert b"example.com" not in everything_in(proxy.data)
+
+
 def test_a_redacted_session_replays_masked(start_proxy, provider):
     proxy = start_proxy({"redact": {"patterns": [PATTERN]}})
     provider.script = in_order(Say(SAID, [Call("look_up", {"number": SAID})]), Say(SAID))

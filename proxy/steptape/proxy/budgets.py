@@ -6,6 +6,7 @@ import time
 from msgspec import Struct
 
 from steptape.proxy.alerts import Alerts
+from steptape.proxy.downstream import Downstream
 from steptape.proxy.live.base import Balance, Limit, LiveState
 from steptape.proxy.meters import Meter, Spender, configured_budgets, describe, meters_for
 from steptape.proxy.recorder import Recorder
@@ -55,13 +56,13 @@ class Budgets:
         self._unwatched: set[str] = set()
         """Meters that were charged while Valkey was away, and may have passed a threshold unseen."""
 
-    async def reserve(self, step: Step) -> None:
+    async def reserve(self, step: Step, app: Downstream) -> None:
         """Raises the `budget` refusal. Whatever the outcome, `settle` must follow."""
         line = step.place.line
         spender = Spender(
             session_id=line.session_id if step.request or step.pin else None,
             turn_index=line.turn_index,
-            user_id=line.user_id and self._recorder.redactor.text(line.user_id),
+            user_id=self._recorder.redactor.user(line.user_id),
             key_hash=step.key_hash,
             at=step.started_at,
         )
@@ -71,7 +72,7 @@ class Budgets:
         try:
             for meter in meters:
                 if meter.blocks and (step.request or step.unparsed_generation):
-                    await self._reserve_on(meter, step)
+                    await self._reserve_on(meter, step, app)
                 elif await self._ledger.read(meter.key) is None:
                     await self._open(meter, step.place.starts_session)
         except UnavailableError:
@@ -140,7 +141,7 @@ class Budgets:
             if message := state.stops.get(meter.cause):
                 raise RefusalError("budget", message)
 
-    async def _reserve_on(self, meter: Meter, step: Step) -> None:
+    async def _reserve_on(self, meter: Meter, step: Step, app: Downstream) -> None:
         need, hold = self._estimate(meter, step)
         deadline = time.monotonic() + WAIT_FOR_ROOM_S
         while True:
@@ -155,7 +156,8 @@ class Budgets:
             may_clear = not meter.exceeded(balance.spent, need, Spend(steps=balance.reserved.steps))
             if not may_clear or time.monotonic() > deadline:
                 raise await self._refusal(meter, step, balance, need)
-            await asyncio.sleep(0.05)
+            async with app.while_connected():
+                await asyncio.sleep(0.05)
 
     def _estimate(self, meter: Meter, step: Step) -> tuple[Spend, Spend]:
         """What must be left for the call to start, which is its input, and what to reserve for it."""

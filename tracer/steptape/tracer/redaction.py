@@ -1,5 +1,7 @@
 """Keep secrets, or all content, out of what is stored and exported."""
 
+import hashlib
+import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -46,14 +48,15 @@ SECRET_PATTERNS = (
 _Part = TypeVar("_Part", bound=Struct)
 _Pace = tuple[tuple[int, float], ...]
 
+_MASKED_USER = re.compile(re.escape(MASK) + "-[0-9a-f]{16}")
 _STEP_CONTENT = ("query", "new_input", "text", "reasoning")
 _FIELDS: dict[type, tuple[str, ...]] = {
-    StepRecord: (*_STEP_CONTENT, "error", "agent", "skill", "user_id", "calls", "results", "exchange"),
+    StepRecord: (*_STEP_CONTENT, "error", "agent", "skill", "calls", "results", "exchange"),
     CallRecord: ("name", "arguments", "server", "reason"),
     ResultRecord: ("text", "server"),
     Exchange: ("headers", "body", "sent_body", "response", "delivered"),
     ReleaseRecord: ("reason", "delivered"),
-    SessionRecord: ("name", "user_id", "tags"),
+    SessionRecord: ("name", "tags"),
     AgentNameRecord: ("name",),
     AlertRecord: ("message",),
     DeliveryRecord: ("error",),
@@ -79,6 +82,12 @@ class Redactor:
             text = apply(edits, text)
         return text
 
+    def user(self, user_id: str | None) -> str | None:
+        """An id with a secret in it becomes a digest, so that users' budgets and totals stay apart."""
+        if user_id is None or self.text(user_id) == user_id or _MASKED_USER.fullmatch(user_id):
+            return user_id
+        return f"{MASK}-{hashlib.sha256(user_id.encode(errors='replace')).hexdigest()[:16]}"
+
     def body(self, body: bytes) -> bytes:
         """JSON and event streams stay valid, and besides a match only its `logprobs` change: they go."""
         return self._paced_body(body, ())[0]
@@ -96,6 +105,8 @@ class Redactor:
         changes = {name: self._value(getattr(part, name)) for name in _FIELDS[type(part)]}
         if isinstance(part, Exchange):
             changes["path"] = self.path(part.path)
+        elif isinstance(part, StepRecord | SessionRecord):
+            changes["user_id"] = self.user(part.user_id)
         return replace(part, **changes)
 
     def _value(self, value: Any) -> Any:

@@ -4,7 +4,7 @@ Identical agents file their replies under the same keys. Each request claims one
 identical runs stay fifty sessions.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 from msgspec import Struct
@@ -38,17 +38,17 @@ class Found(Struct, frozen=True):
 def stored_form(link: Link, redactor: Redactor) -> bytes:
     """Without the query, which the store keeps, redacted, with the step."""
     if redactor.active:
-        link = _with_names_masked(link, redactor.text)
+        link = _with_names_masked(link, redactor)
     return _encode(replace(link, line=replace(link.line, query=None)))
 
 
-def _with_names_masked(link: Link, mask: Callable[[str], str]) -> Link:
-    line = link.line
+def _with_names_masked(link: Link, redactor: Redactor) -> Link:
+    line, mask = link.line, redactor.text
     failures = tuple((mask(tool), count) for tool, count in line.streaks.failures)
     line = replace(
         line,
         agent=mask(line.agent),
-        user_id=line.user_id and mask(line.user_id),
+        user_id=redactor.user(line.user_id),
         skill=line.skill and mask(line.skill),
         streaks=replace(line.streaks, failures=failures),
     )

@@ -187,3 +187,30 @@ def test_a_short_or_echoed_answer_links_nothing(proxy, provider):
     provider.queue(Say("Yes."), Say(TASK))
     sessions = {proxy.agent().ask(query).session for query in ("Is it?", f"Repeat: {TASK}")}
     assert proxy.agent(system="Other.").ask(f"Yes. {TASK}").session not in sessions
+
+
+def in_a_header(user):
+    return {"headers": {"x-steptape-user": user}}
+
+
+def in_the_body(user):
+    return {"extra": {"user": user}}
+
+
+@pytest.mark.parametrize("named", [in_a_header, in_the_body])
+def test_users_who_say_the_same_keep_their_own_sessions(proxy, provider, named):
+    provider.queue(Say("Overloaded.", status=529))
+    failed = proxy.agent(**named("a")).ask("Hi")
+    first, second = proxy.agent(**named("b")), proxy.agent(**named("c"))
+    sessions = [agent.ask("Hi").session for agent in (first, second)]
+    assert len({failed.session, *sessions}) == 3
+    assert [agent.ask("Go on.").session for agent in (first, second)] == sessions
+
+
+@pytest.mark.parametrize(("user", "joins"), [("a", True), ("b", False)])
+def test_another_users_request_is_no_sub_agent(proxy, provider, user, joins):
+    provider.queue(Say(calls=[Call("delegate", {"task": TASK})]))
+    parent = proxy.agent(system="You plan.", **in_a_header("a")).ask("Report?")
+    assert (
+        proxy.agent(system="You research.", **in_a_header(user)).ask(TASK).session == parent.session
+    ) == joins

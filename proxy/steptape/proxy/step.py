@@ -44,6 +44,8 @@ class Step:
         """Why Steptape cannot see what this request generates."""
         self._parsed: Any = None
         self.credentials: list[str] = []
+        self._in_body: list[str] = []
+        """The credentials that the request's body repeats. It may be long, so it is searched once."""
         self.sizes = Sizes()
         self.trimmed_tokens: int | None = None
 
@@ -92,7 +94,7 @@ class Step:
         self._note_credentials(inbound.credentials())
         document = _document(inbound.body)
         self._note_credentials(credentials_in(document))
-        if masking := self.masking(inbound.body):
+        if masking := self.masking():
             document = _document(masking.body(inbound.body))
         route = inbound.route
         self.model = requested_model(route, document)
@@ -110,19 +112,25 @@ class Step:
 
     def _note_credentials(self, found: Iterable[str]) -> None:
         values = {value.rpartition(" ")[2] for value in found}
-        self.credentials += [value for value in values if LOOKS_SECRET.fullmatch(value)]
+        secrets = [value for value in values if LOOKS_SECRET.fullmatch(value)]
+        self.credentials += secrets
+        self._in_body += [value for value in secrets if value.encode() in self.inbound.body]
 
     def ask_usage(self) -> None:
         """Have a stream report its usage, where the app did not ask and the upstream lets us."""
         if self.wire and self.request and self.request.stream and self.upstream and self.upstream.ask_usage:
-            is_as_parsed = self.sent_body is None and not self.masking(self.inbound.body)
+            is_as_parsed = self.sent_body is None and not self._in_body
             document = self._parsed if is_as_parsed else self.document()
             if asking := self.wire.ask_usage(self.sent_body or self.inbound.body, document):
                 self.sent_body, self.hides_usage = asking, True
 
-    def masking(self, *bodies: bytes) -> Redactor | None:
-        """What takes this request's credentials out of a record, if any of these bodies repeats one."""
-        repeated = [value for value in self.credentials if any(value.encode() in body for body in bodies)]
+    def masking(self, *others: bytes) -> Redactor | None:
+        """What takes this request's credentials out of a record, if its body or another repeats one."""
+        repeated = [
+            value
+            for value in self.credentials
+            if value in self._in_body or any(value.encode() in other for other in others)
+        ]
         return Redactor([re.escape(value) for value in repeated]) if repeated else None
 
     def document(self) -> Document:
@@ -147,6 +155,11 @@ class Step:
         step.sizes, step.sent_path, step.hides_usage = self.sizes, self.sent_path, self.hides_usage
         step.place = Place(line=self.place.line, previous=self.place.previous, linked_by="denied_call")
         return step
+
+    @property
+    def user(self) -> str | None:
+        """The user that this very request names."""
+        return self.inbound.label("user") or (self.request.user if self.request else None)
 
     @property
     def shape(self) -> WireFormat:

@@ -57,7 +57,7 @@ def scopes_of(step: Step) -> list[str]:
 
 
 def sender_of(step: Step) -> str:
-    return f"{step.key_hash}/{step.pin}/{step.inbound.header.get('x-steptape-user')}"
+    return f"{step.key_hash}/{step.pin}/{step.user}"
 
 
 def keys_of(step: Step) -> list[int]:
@@ -200,7 +200,8 @@ class Linker:
                 line = replace(line, session_id=refused.session_id, turn_index=refused.turn_index)
                 refused = await self._named_root(arrival, line)
             return replace(place, line=replace(refused, streaks=Streaks()), linked_by="restart")
-        if family := await self._family.parent(request, arrival.scope, arrival.maker, step.started_at):
+        family = await self._family.parent(request, arrival.scope, arrival.maker, step.started_at)
+        if family and (step.pin or not _is_another_user(step, family[0])):
             child = self._child(arrival, line, *family)
             return replace(place, line=child, linked_by=family[1].offer.evidence, inferred=True)
         thread, owner = arrival.ids.parent, step.inbound.caller.owner
@@ -248,7 +249,7 @@ class Linker:
     async def _labelled(self, arrival: _Arrival, place: Place) -> Place:
         """Apply what the app says of itself in our own headers."""
         inbound, line = arrival.step.inbound, place.line
-        user = inbound.label("user") or arrival.request.user or line.user_id
+        user = arrival.step.user or line.user_id
         if name := inbound.label("agent"):
             line = replace(line, agent=name, agent_id=short_hash(line.session_id, name))
         tags = tuple(filter(None, [tag.strip() for tag in (inbound.label("tags") or "").split(",")]))
@@ -258,6 +259,10 @@ class Linker:
                 SessionRecord(id=line.session_id, created_at=now, user_id=user, tags=tags, owner=owner)
             )
         return replace(place, line=replace(line, user_id=user))
+
+
+def _is_another_user(step: Step, link: Link) -> bool:
+    return len({step.user, link.line.user_id} - {None}) > 1
 
 
 def _unnamed(arrival: _Arrival) -> str:

@@ -37,7 +37,7 @@ def repeat_key(step: Step) -> str:
     """Equal for the very same request from the same sender."""
     inbound = step.inbound
     body = xxhash.xxh3_64_intdigest(inbound.body)
-    sender = (step.key_hash, inbound.caller.owner, inbound.session, client_ids(inbound.header))
+    sender = (step.key_hash, inbound.caller.owner, inbound.session, step.user, client_ids(inbound.header))
     return short_hash(body, inbound.upstream_name, inbound.path, sender)
 
 

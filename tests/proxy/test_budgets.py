@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
+import httpx
 import pytest
 
 from steptape.proxy.linking import repeats
@@ -86,6 +87,20 @@ def test_an_open_or_huge_output_cap_does_not_take_the_whole_budget(start_proxy, 
         wait_for(lambda: len(provider.requests) == 2, timeout=8)
         gate.set()
         assert [future.result().status for future in asking] == [200, 200]
+
+
+def test_a_request_whose_app_leaves_while_it_waits_for_room_is_never_sent(start_proxy, provider):
+    proxy, gate = start_proxy(budget(per="all", max_total_tokens=1000)), threading.Event()
+    provider.script = lambda asked: gate.wait(30) and Say("Hi.")
+    with ThreadPoolExecutor(2) as pool:
+        for query in "AB":
+            pool.submit(proxy.agent().ask, query)
+        wait_for(lambda: len(provider.requests) == 2)
+        with pytest.raises(httpx.ReadTimeout):
+            proxy.http.post("/openai/v1/responses", json={"model": "mine", "input": "C"}, timeout=0.3)
+        rows = proxy.wait_for_rows("SELECT status, input_tokens FROM steps")
+        gate.set()
+    assert (rows, len(provider.requests)) == ([{"status": "aborted", "input_tokens": None}], 2)
 
 
 @every_api

@@ -1,5 +1,6 @@
 """One request, from top to bottom."""
 
+import asyncio
 import contextlib
 import time
 from typing import TYPE_CHECKING
@@ -31,6 +32,14 @@ if TYPE_CHECKING:
     from steptape.proxy.services import Services
 
 
+async def _next_stage() -> None:
+    """Let the other requests catch up, so that under load each stage runs for all of them in a row.
+
+    The code of the whole path does not fit in a processor's cache. That of one stage does.
+    """
+    await asyncio.sleep(0)
+
+
 class Pipeline:
     def __init__(self, services: "Services") -> None:
         self._services = services
@@ -45,7 +54,9 @@ class Pipeline:
 
     async def handle(self, inbound: Inbound, app: Downstream) -> None:
         step = Step(inbound)
+        await _next_stage()
         step.parse(self._faults)
+        await _next_stage()
         with contextlib.suppress(AppGoneError):
             while await self._attempt(step, app):
                 step = self._second_try(step)
@@ -55,6 +66,7 @@ class Pipeline:
         try:
             if not await self._rejoin(step, app):
                 await self._call(step, app)
+            await _next_stage()
             if step.is_held:
                 await self._ask_a_person(step, app)
             if not step.tries_again and not step.aborted:
@@ -69,13 +81,16 @@ class Pipeline:
             await self._place(step, app)
             if step.error:
                 raise step.error
+            await _next_stage()
             source = await self._recorded(step)
             if source is None:
-                await self._admit(step)
+                await self._admit(step, app)
             await self._number(step)
+            await _next_stage()
             async with app.while_connected():
                 await self._relay(step, source or await self._forward(step), app)
             await self._judge(step)
+            await _next_stage()
         except AppGoneError:
             step.aborted = True
         except Exception as error:
@@ -100,7 +115,7 @@ class Pipeline:
         step.replays, step.was_sent = recorded.step, True
         return source_of(recorded.response, step.started_at if recorded.paced else None)
 
-    async def _admit(self, step: Step) -> None:
+    async def _admit(self, step: Step, app: Downstream) -> None:
         """Everything that may stop a request, or change it, before it goes upstream."""
         services = self._services
         step.upstream = step.upstream or services.upstreams.find(
@@ -112,7 +127,7 @@ class Pipeline:
             with self._faults.survived("editing a request"):
                 trim(step, self._settings.context)
                 step.ask_usage()
-        await services.budgets.reserve(step)
+        await services.budgets.reserve(step, app)
 
     async def _number(self, step: Step) -> None:
         if step.request and not (step.replays and step.replays.step_index is None):
@@ -128,9 +143,15 @@ class Pipeline:
             headers = [pair for pair in headers if pair[0] != "content-encoding"]
         body = step.sent_body or inbound.encoded_body or inbound.body
         step.was_sent = True
-        return await self._services.upstreams.open(
+        source = await self._services.upstreams.open(
             step.upstream, inbound.method, step.sent_path, headers, body
         )
+        if 300 <= source.status < 400:
+            source.headers = tuple(
+                (name, inbound.redirect(value, step.upstream.url) if name == "location" else value)
+                for name, value in source.headers
+            )
+        return source
 
     async def _relay(self, step: Step, source: Source, app: Downstream) -> None:
         inbound, status = step.inbound, source.status

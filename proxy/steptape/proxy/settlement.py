@@ -79,9 +79,12 @@ class Settlement:
         return None
 
     def _record(self, step: Step, record: Record) -> None:
-        """A provider's error may quote the key, and so may a prompt."""
-        reply = step.transfer.received.body if step.transfer and step.credentials else b""
-        masking = step.masking(step.inbound.body, reply, step.inbound.kept_path().encode())
+        """A provider's error may quote the key, and so may a URL in its headers, or a prompt."""
+        texts = [step.inbound.kept_path().encode()]
+        if step.transfer and step.credentials:
+            reply = step.transfer.received
+            texts += [reply.body, " ".join([value for _, value in reply.headers]).encode()]
+        masking = step.masking(*texts)
         self._recorder.record(masking.record(record) if masking else record)
 
     async def _prepare_for_next(self, step: Step, status: StepStatus) -> None:

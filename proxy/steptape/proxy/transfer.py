@@ -229,7 +229,8 @@ class Transfer:
         await self._app.write(self.status, () if self._app.started else self._headers(), data)
 
     def _headers(self) -> Headers:
-        if self._by_frame:
+        # A 304 may state the length of a body that it does not have, which our server would wait for.
+        if self._by_frame or self.status in (204, 304):
             return tuple([pair for pair in self._source.headers if pair[0] not in _FRAMING])
         return self._source.headers
 

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Iterator
 from functools import lru_cache
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urljoin
 
 from msgspec import Struct, field
 
@@ -147,6 +147,15 @@ class Inbound(Struct, kw_only=True):
             if name not in _NOT_FORWARDED and not is_ours and value != self.token:
                 forwarded.append((name, value))
         return forwarded
+
+    def redirect(self, location: str, upstream_url: str) -> str:
+        """A place within the upstream is given as a relative URL, which keeps the app's every prefix."""
+        base, path = upstream_url.partition("?")[0].rstrip("/"), self.path.partition("?")[0]
+        base = re.sub(r"//[^/]*@", "//", base, count=1)  # a password in it is not for the app
+        target = urljoin(base + path, location)
+        if not target.startswith(f"{base}/"):
+            return target
+        return "../" * path.count("/") + self.upstream_name + target.removeprefix(base)
 
     def kept_headers(self) -> Headers:
         return tuple([pair for pair in self.headers if _is_kept(pair[0])])

@@ -20,6 +20,17 @@ def team(postgres, tmp_path):
         yield {"team": {"database": postgres.new_database(), "valkey": valkey.url}}
 
 
+def test_a_proxy_starts_during_an_outage(team, postgres, start_proxy):
+    postgres.stop()
+    proxy = start_proxy(team | {"retention_days": 1})
+    assert proxy.http.get("/healthz").status_code == 503
+    assert proxy.http.post("/api/sql", json={"sql": "SELECT 1"}).status_code == 503
+    assert proxy.agent().ask("Before the first table").status == 200
+    postgres.start()
+    wait_for(lambda: proxy.http.get("/healthz").status_code == 200)
+    assert proxy.sql("SELECT query FROM steps") == [{"query": "Before the first table"}]
+
+
 def test_migrate_then_an_outage_shows_in_health(team, postgres, start_proxy, provider, tmp_path):
     provider.script = weather.SCRIPT
     proxy = start_proxy()

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from steptape.tracer.errors import InputError
+from steptape.tracer.errors import InputError, UnavailableError
 from steptape.tracer.store.base import Dialect
 
 Row = Sequence[Any]
@@ -20,6 +20,10 @@ class RejectedError(InputError):
 
 class BadValueError(RejectedError):
     """A value is at fault, so trying again cannot help."""
+
+
+class OutageError(UnavailableError):
+    """The database's server gives no connection."""
 
 
 class Result(Struct, frozen=True):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from steptape.tracer.errors import ConfigError
 from steptape.tracer.store.base import Store
-from steptape.tracer.store.database import Database
+from steptape.tracer.store.database import Database, OutageError
 from steptape.tracer.store.folder import DATABASE_FILE, hold_folder
 from steptape.tracer.store.journal import Journal
 from steptape.tracer.store.schema import prepare
@@ -14,14 +14,18 @@ from steptape.tracer.store.sql_store import SqlStore
 
 
 def open_store(folder: Path, database_url: str | None = None) -> Store:
-    """With a PostgreSQL URL, the folder holds only this proxy's journal."""
+    """With a PostgreSQL URL, the folder holds only this proxy's journal, and the server may be down."""
     with ExitStack() as on_failure:
         lock = hold_folder(folder)
         on_failure.callback(os.close, lock)
         database = _database(folder, database_url)
         on_failure.callback(database.close)
-        prepare(database)
-        store = SqlStore(database, Journal(folder / "journal"), lock)
+        outage = None
+        try:
+            prepare(database)
+        except OutageError as error:
+            outage = str(error)
+        store = SqlStore(database, Journal(folder / "journal"), lock, outage)
         on_failure.pop_all()
         return store
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from steptape.tracer.errors import ConfigError, UnavailableError
@@ -16,6 +16,7 @@ from steptape.tracer.store.base import Dialect
 from steptape.tracer.store.database import (
     READ_SECONDS,
     BadValueError,
+    OutageError,
     RejectedError,
     Result,
     Row,
@@ -24,6 +25,8 @@ from steptape.tracer.store.database import (
 )
 from steptape.tracer.store.postgres_sandbox import check_query
 from steptape.tracer.store.sandbox import too_slow
+
+logger = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 3
 _WRITE_LOCK = int.from_bytes(b"steptape")
@@ -95,7 +98,9 @@ class PostgresDatabase:
             # The driver's message may quote the password.
             raise ConfigError("team.database must look like postgresql://user:password@host/name.") from None
         except psycopg.Error as error:
-            raise UnavailableError(f"Cannot connect to PostgreSQL: {error}") from None
+            if not _is_down(options):
+                raise UnavailableError(f"Cannot connect to PostgreSQL: {error}") from None
+            logger.warning("PostgreSQL is down, so records will wait in the journal: %s", error)
         logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # The writer reports an outage, once.
         self._pool: ConnectionPool[psycopg.Connection[Any]] = ConnectionPool(
             kwargs={**options, "autocommit": True, "prepare_threshold": None},
@@ -157,9 +162,15 @@ class PostgresDatabase:
                         connection.rollback()
                     transaction.close()
         except PoolTimeout:
-            raise UnavailableError("PostgreSQL does not answer.") from None
+            raise OutageError("PostgreSQL does not answer.") from None
         except psycopg.Error as error:
             raise _translated(error, seconds) from None
+
+
+def _is_down(options: dict[str, Any]) -> bool:
+    """Waiting may mend that, unlike a wrong password or database name."""
+    status = psycopg.pq.PGconn.ping(make_conninfo(**options).encode())
+    return status in (psycopg.pq.Ping.NO_RESPONSE, psycopg.pq.Ping.REJECT)
 
 
 def _translated(error: psycopg.Error, seconds: float | None) -> Exception:

@@ -26,11 +26,11 @@ _T = TypeVar("_T")
 class SqlStore:
     """See `Store` for what each method promises."""
 
-    def __init__(self, database: Database, journal: Journal, folder_lock: int) -> None:
+    def __init__(self, database: Database, journal: Journal, folder_lock: int, outage: str | None) -> None:
         self._database = database
         self._journal = journal
         self._folder_lock: int | None = folder_lock
-        self._writer = Writer(journal, database)
+        self._writer = Writer(journal, database, outage)
 
     @property
     def dialect(self) -> Dialect:

@@ -11,6 +11,7 @@ from steptape.tracer.errors import UnavailableError
 from steptape.tracer.store.chains import Packer
 from steptape.tracer.store.database import BadValueError, Database, Transaction, placeholders
 from steptape.tracer.store.journal import Journal, read_segment
+from steptape.tracer.store.schema import prepare
 from steptape.tracer.store.tables import Batch, decode_record
 
 logger = logging.getLogger(__name__)
@@ -27,7 +28,8 @@ _Entries = list[tuple[int, memoryview]]
 class Writer:
     """Each transaction also stores a mark: how far into its segment it reached. A retry starts from there."""
 
-    def __init__(self, journal: Journal, database: Database) -> None:
+    def __init__(self, journal: Journal, database: Database, outage: str | None) -> None:
+        """After an `outage` at start, the tables have yet to be prepared."""
         self._journal = journal
         self._database = database
         self._packer = Packer()
@@ -39,7 +41,8 @@ class Writer:
         self._wake = threading.Event()
         self._progress = threading.Condition()
         self._failures = 0
-        self._error: str | None = None
+        self._error = outage
+        self._prepared = outage is None
         self._busy_since: float | None = None
         self._thread = threading.Thread(target=self._run, name="steptape-store", daemon=True)
         self._thread.start()
@@ -54,6 +57,8 @@ class Writer:
 
     def catch_up(self, subject: str | None = None) -> None:
         """Wait until the database has what was appended so far: all of it, or that of one session or fact."""
+        if not self._prepared:
+            raise UnavailableError(self._error or "The store is being prepared. Try again shortly.")
         target = self._journal.position(subject)
         with self._progress:
             failures = self._failures
@@ -84,6 +89,9 @@ class Writer:
                 self._wake.wait(FLUSH_SECONDS)
 
     def _drain(self) -> None:
+        if not self._prepared:
+            prepare(self._database)
+            self._prepared, self._error = True, None
         for segment in self._journal.seal():
             self._busy_since = time.monotonic()
             self._store_segment(segment)

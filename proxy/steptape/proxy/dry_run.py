@@ -118,8 +118,10 @@ def _by_loops(settings: Settings, steps: Sequence[StepRecord]) -> Iterator[Findi
                 position, None, call.name, call_signature(ToolCall(None, call.name, call.arguments)), False
             )
             for position, call in enumerate(previous.calls)
+            if call.source != "provider"
         ]
-        results = [result for result in step.results if result.step_id == previous.id]
+        asked = {(previous.id, call.position) for call in calls}
+        results = [result for result in step.results if (result.step_id, result.position) in asked]
         streaks[step.id] = loops.advance(streaks.get(previous.id, Streaks()), calls, results)
         names, limits = [call.name for call in calls], settings.loops
         loop = loops.find_loop(streaks[step.id], names, limits.max_repeats, limits.max_tool_errors)

@@ -1,6 +1,6 @@
 """What a finished step amounts to: its status, usage, calls, link and record. No I/O."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -11,7 +11,7 @@ from steptape.tracer.conversation import Reasoning, ToolCall, ToolResult, Usage
 from steptape.tracer.errors import RefusalError, RefusalKind, UpstreamError
 from steptape.tracer.grouping.agents import handoff_target
 from steptape.tracer.grouping.keys import call_signature
-from steptape.tracer.grouping.lines import Link, OpenCall
+from steptape.tracer.grouping.lines import HostedCall, Link, OpenCall
 from steptape.tracer.grouping.turns import after_last_reply
 from steptape.tracer.records import (
     CallRecord,
@@ -29,6 +29,7 @@ from steptape.tracer.tool_errors import is_failure
 from steptape.tracer.tool_names import mcp_server_of
 
 WITHHELD = "withheld with another call of the same reply"
+_HOSTED_KEPT = 64
 
 
 def status_of(step: Step) -> StepStatus:
@@ -114,6 +115,7 @@ def link_of(step: Step, calls: Sequence[ToolCall]) -> Link:
                 if not call.by_provider
             ]
         ),
+        hosted=tuple(_pair_hosted(step, calls)[1]),
         sizes=replace(step.sizes, history=step.sizes.history + said),
         tokens=usage.total_tokens - (usage.reasoning_tokens or 0) if usage else 0,
         step_index=step.index,
@@ -170,7 +172,7 @@ def record_of(
         traceparent=step.inbound.header.get("traceparent"),
         held_until=step.held_until,
         calls=tuple([_call_record(step, call) for call in calls]),
-        results=(*place.results, *_provider_results(step, calls)),
+        results=(*place.results, *_pair_hosted(step, calls)[0]),
         exchange=_exchange_of(step, failure),
     )
 
@@ -220,11 +222,17 @@ def _call_record(step: Step, call: ToolCall) -> CallRecord:
     )
 
 
-def _provider_results(step: Step, calls: Sequence[ToolCall]) -> Iterator[ResultRecord]:
-    waiting = [(position, call) for position, call in enumerate(calls) if call.by_provider]
+def _pair_hosted(step: Step, calls: Sequence[ToolCall]) -> tuple[list[ResultRecord], list[HostedCall]]:
+    """The results that the reply gives for calls that the provider runs, and the calls still without one."""
+    waiting = [HostedCall(step.id, at, call.id) for at, call in enumerate(calls) if call.by_provider]
+    if (previous := step.place.previous) and previous.line.turn_index == step.place.line.turn_index:
+        waiting += [call for call in previous.hosted[:_HOSTED_KEPT] if call.id]
+    results = []
     for part in step.reply.message.parts if waiting else ():
-        if type(part) is ToolResult and (found := [pair for pair in waiting if pair[1].id == part.call_id]):
-            waiting.remove(found[0])
-            yield ResultRecord(
-                step_id=step.id, position=found[0][0], text=part.text, is_error=is_failure(part)
+        if type(part) is ToolResult and (call := next((it for it in waiting if it.id == part.call_id), None)):
+            waiting.remove(call)
+            failed = is_failure(part)
+            results.append(
+                ResultRecord(step_id=call.step_id, position=call.position, text=part.text, is_error=failed)
             )
+    return results, waiting

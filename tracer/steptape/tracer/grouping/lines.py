@@ -46,6 +46,14 @@ class OpenCall(Struct, frozen=True, gc=False, array_like=True):
     hands_to: str | None = None
 
 
+class HostedCall(Struct, frozen=True, gc=False, array_like=True):
+    """A call that the provider runs, whose result may come in a later reply, as after `pause_turn`."""
+
+    step_id: str
+    position: int
+    id: str | None
+
+
 class Link(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A reply that a later request may continue."""
 
@@ -53,6 +61,8 @@ class Link(Struct, frozen=True, kw_only=True, omit_defaults=True):
     line: Line
     ended_at: float
     calls: tuple[OpenCall, ...] = ()
+    hosted: tuple[HostedCall, ...] = ()
+    """Those of this turn that have no result yet."""
     sizes: Sizes = Sizes()
     """Of the request and the reply together."""
     tokens: int = 0

@@ -326,3 +326,12 @@ def test_proxies_that_share_a_session_send_each_span_once(proxy):
     sent += [span for each in proxies for span in each.due(now + 601)]
     whole = session_spans(labels, steps, content=False)
     assert sorted(sent, key=lambda span: span.id) == sorted(whole, key=lambda span: span.id)
+
+
+def test_providers_have_the_conventions_names(collector, start_proxy):
+    proxy = start_proxy()
+    for upstream in ("mistral", "moonshot", "xai"):
+        proxy.agent(upstream=upstream).ask("Hello.")
+    proxy.stop()
+    names = {span.attributes["gen_ai.provider.name"] for span in collector.named("chat")}
+    assert names == {"mistral_ai", "moonshot_ai", "x_ai"}

@@ -15,7 +15,12 @@ from steptape.tracer.telemetry.spans import Attributes
 OPERATION = "gen_ai.operation.name"
 ERROR = "error.type"
 
-_PROVIDERS: Mapping[str, str] = {"gemini": "gcp.gemini", "moonshot": "moonshot_ai", "xai": "x_ai"}
+_PROVIDERS: Mapping[str, str] = {
+    "gemini": "gcp.gemini",
+    "mistral": "mistral_ai",
+    "moonshot": "moonshot_ai",
+    "xai": "x_ai",
+}
 _OWN_ID = re.compile(r"[0-9a-f]{16}")
 _CONTENT_LENGTH = 16_000
 _MATCHED_LENGTH = 300

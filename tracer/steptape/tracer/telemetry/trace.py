@@ -223,7 +223,7 @@ class Trace:
 
 
 def _status_of(call: CallRecord, told: Told) -> str:
-    """As in the `tool_calls` view."""
+    """As in the `tool_calls` view, which however shows a denial by the MCP side alone as an error."""
     if call.verdict != "allowed":
         return call.verdict
     if any(teller.kind != "model" and teller.refusal == "tool" for _, teller in told):

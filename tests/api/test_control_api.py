@@ -1,3 +1,7 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import quote
+
 import duckdb
 import pytest
 
@@ -10,7 +14,7 @@ from steptape.tracer.errors import (
     TooLargeError,
     UnauthorizedError,
 )
-from tests.support import Agent, Provider, Proxy, wait_for
+from tests.support import Agent, Provider, Proxy, Raw, wait_for
 
 ROLES = ("app", "viewer", "approver", "admin")
 READERS = {"viewer", "approver", "admin"}
@@ -147,3 +151,26 @@ def test_health_needs_no_token(served):
     report = reply.json()
     assert report.pop("pending") >= 0
     assert report == {"status": "ok", "problem": None, "dropped": 0, "faults": {}}
+
+
+def test_last_is_the_session_that_began_last_even_before_its_first_step(proxy, provider):
+    earlier = proxy.agent().ask("Earlier").session
+    run = proxy.api.start_session()
+    assert proxy.api.stop_session("last") == proxy.api.stop_session(run[:8]) == run
+
+    answered = threading.Event()
+    provider.queue(Raw([answered, b"{}"]))
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(proxy.agent().ask, "Slow")
+        wait_for(lambda: len(provider.requests) == 2)
+        stopped = proxy.api.stop_session("last")
+        answered.set()
+        waiting.exception()
+    assert stopped == wait_for(lambda: proxy.sql("SELECT id FROM sessions WHERE query = 'Slow'"))[0]["id"]
+    assert [proxy.api.delete_session("last") for _ in range(3)] == [stopped, run, earlier]
+
+
+@pytest.mark.parametrize("name", ["nightly run", "日本/a?b", "100%25"])
+def test_a_session_of_any_name_is_exported(proxy, name):
+    Agent(f"{proxy.url}/s/{quote(name, safe='')}").ask("Hello")
+    assert proxy.api.session(name)["id"] == proxy.api.import_tape(proxy.api.export_tape(name)) == name

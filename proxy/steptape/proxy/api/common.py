@@ -4,6 +4,7 @@ Every route takes one of `App`, `Viewer`, `Approver` and `Admin`, as its first p
 is checked before anything is looked up.
 """
 
+import asyncio
 from typing import Annotated, Any
 from urllib.parse import unquote
 
@@ -39,10 +40,17 @@ async def _services(request: Request) -> Services:
 TheServices = Annotated[Services, Depends(_services)]
 
 
-def _session_id(
-    services: TheServices, session: Annotated[str, Path(description="An id, a unique prefix, or `last`.")]
-) -> str:
-    return services.store.resolve_session(unquote(session))
+async def _reference(session: Annotated[str, Path(description="An id, a unique prefix, or `last`.")]) -> str:
+    return unquote(session)  # Routes match the path as it was sent.
+
+
+SessionReference = Annotated[str, Depends(_reference)]
+
+
+async def _session_id(services: TheServices, reference: SessionReference) -> str:
+    if reference == "last":  # It may have just begun on another proxy.
+        await services.wait_for_team()
+    return await asyncio.to_thread(services.store.resolve_session, reference)
 
 
 SessionId = Annotated[str, Depends(_session_id)]

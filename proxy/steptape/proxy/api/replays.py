@@ -7,7 +7,17 @@ from pydantic import Field, SecretStr
 
 from steptape.client.replays import OnMiss
 from steptape.proxy.access import Caller
-from steptape.proxy.api.common import Admin, App, Body, SessionId, TheServices, Viewer, json_reply, requires
+from steptape.proxy.api.common import (
+    Admin,
+    App,
+    Body,
+    SessionId,
+    SessionReference,
+    TheServices,
+    Viewer,
+    json_reply,
+    requires,
+)
 from steptape.proxy.api.sessions import check_upstreams
 from steptape.proxy.inbound import AppGoneError, read_body
 from steptape.proxy.replay import tapes
@@ -106,7 +116,9 @@ def diff(
 
 
 @router.get("/sessions/{session}/tape")
-async def export_tape(caller: Reader, services: TheServices, session: str, mask: bool = True) -> Response:
+async def export_tape(
+    caller: Reader, services: TheServices, session: SessionReference, mask: bool = True
+) -> Response:
     """The session as a tape. `mask=false` leaves well-known kinds of secret as they are."""
     session_id = await _own_session(caller, services, session)
     tape = await asyncio.to_thread(tapes.export_tape, services, session_id, mask=mask)

@@ -25,10 +25,11 @@ from steptape.tracer.store.database import Row, Transaction, placeholders
 from steptape.tracer.store.tables import CALL_FIELDS, RESULT_FIELDS, STEP_FIELDS, decode_record
 
 MAX_LINKS = 4000
-_LISTED = """(
+# A session has its labels from its start, and its first step only once the model has answered.
+_BEGUN = """(
     SELECT session_id AS id, started_at FROM internal.steps WHERE kind <> 'other'
-    UNION ALL SELECT session_id, created_at FROM internal.labels WHERE replay_of IS NOT NULL
-) listed"""
+    UNION ALL SELECT session_id, created_at FROM internal.labels
+) begun"""
 
 
 def records(transaction: Transaction, source: str, where: str, parameters: Row = ()) -> list[Any]:
@@ -51,11 +52,11 @@ def resolve_session(transaction: Transaction, reference: str) -> str:
     if session_exists(transaction, reference):
         return reference
     if reference == "last":
-        sql = f"SELECT id FROM {_LISTED} GROUP BY id ORDER BY min(started_at) DESC, id LIMIT 1"
+        sql = f"SELECT id FROM {_BEGUN} GROUP BY id ORDER BY min(started_at) DESC, id LIMIT 1"
         if found := transaction.execute(sql):
             return str(found[0][0])
         raise NotFoundError("No session has been recorded yet.")
-    if match := _complete(transaction, "sessions", _LISTED, reference):
+    if match := _complete(transaction, "sessions", _BEGUN, reference):
         return match
     raise no_session(reference)
 

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from steptape.client.api import ControlClient
+from steptape.testing.run import private_server
 from steptape.testing.tape_paths import default_tape
 from tests.support import Call, Say, in_order
 
@@ -120,3 +122,17 @@ def test_every_test_has_a_portable_tape_name_of_its_own():
     assert len({str(path).lower() for path in paths}) == len(names)
     assert {(path.parent, len(path.name) < 120) for path in paths} == {(Path("tapes/test_a"), True)}
     assert default_tape("test_a.py::test[a]@group", Path("test_a.py")) == paths[3]
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        'token = "secret"',
+        f'token_sha256 = "{"0" * 64}"',
+        'tokens = [{name = "a", token = "b", role = "app"}]',
+    ],
+)
+def test_the_projects_tokens_do_not_lock_its_tests_out(tmp_path, config):
+    (tmp_path / "steptape.toml").write_text(config)
+    with private_server(tmp_path / "data", tmp_path) as server, ControlClient(server.url) as api:
+        assert api.sessions() == []

@@ -109,7 +109,7 @@ class TapedRun:
 def private_server(data: Path, root: Path) -> Iterator[Server]:
     """It follows the project's steptape.toml, but shares no data and sends no alerts."""
     config = root / FILE_NAME if (root / FILE_NAME).is_file() else None
-    private = dict.fromkeys(("team", "token", "public_url", "retention_days"))
+    private = dict.fromkeys(("team", "token", "token_sha256", "public_url", "retention_days"))
     with ExitStack() as stack:
         with _as_failure(""):
             settings = load_settings({"data": data, "host": "127.0.0.1", "port": 0}, config)

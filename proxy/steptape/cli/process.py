@@ -1,5 +1,6 @@
 """What a process of Steptape's own does first."""
 
+import gc
 import io
 import logging
 import sys
@@ -8,6 +9,8 @@ from steptape.cli.output import plain
 
 
 def set_up_process() -> None:
+    # Imports and requests leave few cycles. By default the collector would look every 700 objects.
+    gc.set_threshold(20_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     handler = logging.StreamHandler()

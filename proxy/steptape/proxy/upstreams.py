@@ -102,9 +102,12 @@ class Upstreams:
     ) -> Source:
         """Send a request. The caller closes the source."""
         url = _join(target.url, path)
+        # Given `content`, httpx would work out Host and Content-Length, which aiohttp does again.
+        stream = httpx.ByteStream(body)
         request = httpx.Request(
-            method, url, headers=encode_headers(headers), content=body, extensions=self._timeouts
+            method, url, headers=encode_headers(headers), stream=stream, extensions=self._timeouts
         )
+        request.read()
         try:
             response = await self._transport(url).handle_async_request(request)
         except Exception as error:  # the transport maps only some of aiohttp's errors

@@ -8,7 +8,7 @@ from typing import Any, Generic
 from steptape.proxy.live.base import Balance, Counters, Limit, Space, Stacks, T, Table
 from steptape.tracer.store.base import Spend
 
-_METERS = 50_000
+_METERS = 10_000
 
 
 class _Keys(Generic[T]):

@@ -32,6 +32,8 @@ class Reader(ABC):
         self._sniffer: sse.Sniffer | None = sse.Sniffer()
         self._framer = sse.Framer()
         self._body = bytearray()
+        self._whole_reply: Reply | None = None
+        """Of a body that is not a stream, which is assembled as soon as it has been read."""
 
     @abstractmethod
     def _read_event(self, event: Document, name: bytes, data: bytes) -> FrameKind:
@@ -68,7 +70,7 @@ class Reader(ABC):
 
     def reply(self) -> Reply:
         try:
-            reply = self._assemble()
+            reply = self._whole_reply or self._assemble()
         except MISSHAPEN:
             reply = Reply(unreadable=True)
         error = self._error or (f"HTTP {self._status}" if self._failed else None)
@@ -123,7 +125,7 @@ class Reader(ABC):
             if mapping(document).get("error"):
                 self._fail(document)
             self._read_body(document, raw)
-            reply = self._assemble()
+            reply = self._whole_reply = self._assemble()
         except MISSHAPEN:
             self._unreadable = True
             return Frame(raw, "unreadable")

@@ -80,6 +80,8 @@ def read_event(raw: bytes) -> tuple[bytes, bytes]:
 
     A line that is no field counts as data: Gemini breaks off a stream with bare JSON, which its SDK reads.
     """
+    if raw[:5] == b"data:" and raw[raw.find(b"\n") :] == b"\n\n" and b"\r" not in raw:
+        return b"", raw[5:].strip()  # One line, as nearly all of a Chat Completions stream is.
     name, data, bare = b"", [], False
     for line in raw.removeprefix(BOM_UTF8).splitlines():
         if not line:

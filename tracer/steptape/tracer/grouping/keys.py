@@ -1,12 +1,13 @@
 """The keys under which a reply is filed, and those that a later request looks it up by."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from msgspec import Struct
 
 from steptape.tracer import jsontext, react
 from steptape.tracer.conversation import Message, Reply, Request, ToolCall
-from steptape.tracer.hashing import fingerprint
+from steptape.tracer.hashing import fingerprint, history_fingerprint
 
 # Frameworks insert assistant messages that no model wrote, so the last one is not always ours.
 _REPLIES_TRIED = 3
@@ -32,7 +33,7 @@ def call_signature(call: ToolCall) -> int:
 
 
 def opening_key(request: Request, scope: str, sender: str) -> int:
-    return fingerprint("opening", scope, sender, request.system, request.messages)
+    return fingerprint("opening", scope, sender, request.system, history_fingerprint(request.messages))
 
 
 def reply_keys(request: Request, reply: Reply, scope: str, sender: str) -> list[int]:
@@ -44,7 +45,7 @@ def reply_keys(request: Request, reply: Reply, scope: str, sender: str) -> list[
         keys.append(fingerprint("conversation", scope, request.conversation))
     if request.continues or request.conversation:
         return keys
-    history, gist = fingerprint(request.messages), _gist(reply.message)
+    history, gist = history_fingerprint(request.messages), _gist(reply.message)
     for call_id in {_first_id(reply.message), None}:  # a client may drop the provider's ids
         keys.append(_exact_key(request, history, gist, call_id, scope, sender))
     keys.append(fingerprint("history", scope, history, gist))
@@ -61,14 +62,14 @@ def lookups(request: Request, scope: str, sender: str) -> Iterator[Lookup]:
     if request.conversation:
         yield Lookup(fingerprint("conversation", scope, request.conversation), "conversation")
     messages = request.messages
-    replies = [index for index, message in enumerate(messages) if message.role == "assistant"]
-    for index in reversed(replies[-_REPLIES_TRIED:]):
+    replies = (index for index in reversed(range(len(messages))) if messages[index].role == "assistant")
+    for index in islice(replies, _REPLIES_TRIED):
         yield from _lookups_of_reply(request, index, scope, sender)
 
 
 def _lookups_of_reply(request: Request, index: int, scope: str, sender: str) -> Iterator[Lookup]:
     before, message = request.messages[:index], request.messages[index]
-    history, gist, call_id = fingerprint(before), _gist(message), _first_id(message)
+    history, gist, call_id = history_fingerprint(before), _gist(message), _first_id(message)
     if call_id:
         yield Lookup(_exact_key(request, history, gist, call_id, scope, sender), "tool_call_id", index)
     key = _recent_key(before, message, gist, scope, sender)

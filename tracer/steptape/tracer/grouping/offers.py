@@ -13,7 +13,7 @@ from steptape.tracer import jsontext
 from steptape.tracer.conversation import Reply, Request, ToolCall
 from steptape.tracer.errors import UnreadableError
 from steptape.tracer.grouping.agents import handoff_target
-from steptape.tracer.grouping.turns import typed_text
+from steptape.tracer.grouping.turns import typed_text, typed_texts
 from steptape.tracer.hashing import fingerprint
 
 Evidence = Literal["tool_argument", "handoff", "quoted_call", "previous_answer"]
@@ -52,7 +52,7 @@ class Match(Struct, frozen=True):
 def offers_in(
     request: Request, reply: Reply, step_id: str, session_id: str, maker: int, at: float
 ) -> Iterator[Offer]:
-    prompts = [text for message in request.messages if (text := typed_text(message))]
+    prompts = typed_texts(request.messages)
     opening = fingerprint(prompts[:1])
 
     def offer(evidence: Evidence, text: str, whole: bool = False, name: str | None = None) -> Offer:

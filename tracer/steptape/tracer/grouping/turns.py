@@ -28,6 +28,17 @@ def user_text(messages: Sequence[Message]) -> str | None:
     return "\n\n".join([text for message in messages if (text := typed_text(message))]) or None
 
 
+def typed_texts(messages: Sequence[Message]) -> list[str]:
+    """Most of a long history is replies and lone results, which are passed over at a glance."""
+    return [
+        text
+        for message in messages
+        if message.role == "user"
+        and (len(message.parts) != 1 or type(message.parts[0]) is Text)
+        and (text := typed_text(message))
+    ]
+
+
 def typed_text(message: Message) -> str:
     """A user message without the blocks that coding agents put beside what the user typed."""
     if message.role != "user":

@@ -17,6 +17,8 @@ from steptape.tracer.store.tables import Batch, decode_record
 logger = logging.getLogger(__name__)
 
 FLUSH_SECONDS = 0.5
+_UNSHARED_FLUSH_SECONDS = 2.0
+"""Even a small transaction costs DuckDB over 10 ms. Its only readers are ours, and they wake the writer."""
 WAIT_SECONDS = 5.0
 """How long a reader waits for a writer that makes no progress."""
 STALL_SECONDS = 15.0
@@ -32,6 +34,7 @@ class Writer:
         """After an `outage` at start, the tables have yet to be prepared."""
         self._journal = journal
         self._database = database
+        self._flush_seconds = _UNSHARED_FLUSH_SECONDS if database.dialect.name == "duckdb" else FLUSH_SECONDS
         self._packer = Packer()
         self._edits = -1
         self._unsure = True
@@ -86,7 +89,7 @@ class Writer:
             except Exception as error:
                 self._failed(error)
             if not self._stopping:
-                self._wake.wait(FLUSH_SECONDS)
+                self._wake.wait(self._flush_seconds)
 
     def _drain(self) -> None:
         if not self._prepared:

@@ -6,7 +6,9 @@ from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from playwright.sync_api import expect
+from starlette.testclient import TestClient
 
+from steptape.dashboard.app import create_dashboard
 from tests.support import weather
 
 PREFIX = "/tools/tape"
@@ -81,6 +83,24 @@ def test_sign_in_and_roles_behind_a_path_prefix(watched_page, start_proxy, provi
         page.get_by_role("button", name="Delete session").click()
         expect(page.get_by_text("No sessions yet")).to_be_visible()
         page.close()
+
+
+def test_a_page_opened_on_one_dashboard_is_answered_by_another_in_the_same_process(proxy, provider):
+    provider.script = weather.SCRIPT
+    proxy.agent().ask(weather.QUERY)
+    first, second = (TestClient(create_dashboard(proxy.services.store, proxy.url, p)) for p in ("", PREFIX))
+    assert f'src="{PREFIX}/ui/assets/main.js"' in second.get("/ui/").text
+    assert PREFIX not in first.get("/ui/").text
+
+    [callback] = [one for one in first.get("/ui/_dash-dependencies").json() if "page.tree" in one["output"]]
+    address = {"path": "sessions/last", "parameters": {}, "base_url": proxy.url, "utc_offset_s": 0}
+    outputs = [name.split(".") for name in callback["output"].strip(".").split("...")]
+    request = callback | {
+        "outputs": [{"id": id, "property": name} for id, name in outputs],
+        "inputs": [one | {"value": address} for one in callback["inputs"]],
+    }
+    answer = second.post("/ui/_dash-update-component", json=request).json()
+    assert answer["response"]["shown"]["data"]["title"] == weather.QUERY
 
 
 def test_banners_for_a_failing_store_and_a_server_that_is_gone(watched_page, start_proxy, provider):

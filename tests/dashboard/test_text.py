@@ -52,6 +52,11 @@ def test_arguments_are_shown_as_they_were_written(arguments, shown):
     assert [piece for piece in shown if piece in text] == shown
 
 
+def test_a_result_is_shown_without_a_wrapper_that_holds_nothing_else():
+    assert text_of(recorded.result('{"result": "two\\nlines"}')) == "two\nlines"
+    assert text_of(recorded.result('{"result": 1, "more": 2}')) == "result1more2"
+
+
 def test_a_difference_deep_in_a_long_text_is_shown():
     start = "same words " * 5000
     before, after = marked_differences(start + "今天晴", start + "今天雨")

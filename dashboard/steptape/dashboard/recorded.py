@@ -7,10 +7,9 @@ import msgspec
 
 from steptape.dashboard.markup import Child, Node, el
 from steptape.dashboard.units import size
-from steptape.tracer.errors import UnreadableError
 from steptape.tracer.jsontext import loads
 
-SHORT_LENGTH, SHORT_LINES = 600, 9
+SHORT_LENGTH, SHORT_LINES = 600, 14
 # Browsers take seconds to lay out more than this.
 LONGEST = 300_000
 MOST_FIELDS = 40
@@ -28,11 +27,18 @@ def prose(text: str, rest: str | None = None) -> Child:
 
 def data(text: str, rest: str | None = None) -> Child:
     """Arguments or a result. A JSON object is laid out as names and values."""
-    if rest and _is_long(text):
-        return _start(el("pre", _legible(_indented(text)[:SHORT_LENGTH])), text, rest)
+    indented = _indented(text)
+    if rest and _is_long(indented):
+        return _start(el("pre", _legible(indented[:SHORT_LENGTH])), text, rest)
     if not text:
         return el("span.faint", "empty")
-    return _fields(text) or _bounded(el("pre", _legible(_indented(text)[:LONGEST])), text)
+    return _fields(text) or _bounded(el("pre", _legible(indented[:LONGEST])), text)
+
+
+def result(text: str, rest: str | None = None) -> Child:
+    """Where an API takes only objects, apps wrap a tool's result in one, which says nothing."""
+    wrapped = _pairs(text) if text.startswith('{"result"') else None
+    return data(wrapped[0][1] if wrapped and len(wrapped) == 1 else text, rest)
 
 
 def raw(text: str) -> Child:
@@ -78,17 +84,10 @@ def _indented(text: str) -> str:
 
 
 def _fields(text: str) -> Node | None:
-    if len(text) > LONGEST or not text.startswith("{"):
+    pairs = _pairs(text)
+    if pairs is None or len(pairs) > MOST_FIELDS:
         return None
-    try:
-        pairs = _pairs(text)
-    except (ValueError, RecursionError, UnreadableError):
-        return None
-    if not pairs:
-        return el("span.faint", "none")
-    if len(pairs) > MOST_FIELDS:
-        return None
-    return el("dl.pairs", [_field(name, value) for name, value in pairs])
+    return el("dl.pairs", [_field(*pair) for pair in pairs]) if pairs else el("span.faint", "none")
 
 
 def _field(name: str, value: str) -> list[Node]:
@@ -97,10 +96,15 @@ def _field(name: str, value: str) -> list[Node]:
     return [el(f"dt{own_line}", name), el(f"dd{own_line}", value)]
 
 
-def _pairs(text: str) -> list[tuple[str, str]]:
-    values = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+def _pairs(text: str) -> list[tuple[str, str]] | None:
+    """None unless it is a JSON object with no repeated key, which an approver must not lose sight of."""
+    if len(text) > LONGEST or not text.startswith("{"):
+        return None
+    try:
+        values = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+        if len(json.loads(text, object_pairs_hook=list)) != len(values):
+            return None
+    except (ValueError, RecursionError):
+        return None
     written = {name: bytes(value).decode() for name, value in values.items()}
-    # An approver must see a repeated key, which the decoder would drop.
-    if len(json.loads(text, object_pairs_hook=list)) != len(written):
-        raise ValueError("a key is repeated")
     return [(name, (value[0] == '"' and loads(value)) or _legible(value)) for name, value in written.items()]

@@ -45,7 +45,7 @@ def whole_text(visit: Visit) -> Child:
     if field == "arguments":
         return recorded.data(step.calls[position].arguments)
     if field == "result":
-        return recorded.data(results_by_call(steps)[step.id, position].text)
+        return recorded.result(results_by_call(steps)[step.id, position].text)
     return recorded.prose(getattr(step, field) or "")
 
 

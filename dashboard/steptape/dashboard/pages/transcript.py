@@ -251,4 +251,4 @@ def _result(step: StepRecord, position: int, call: CallRecord, result: ResultRec
         return el("p.toned", call.reason or "Denied: the app never saw this call.")
     if result is None:
         return el("span.faint", "No result seen")
-    return recorded.data(result.text, part("text", step, field="result", position=position))
+    return recorded.result(result.text, part("text", step, field="result", position=position))

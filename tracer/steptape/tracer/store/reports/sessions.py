@@ -74,7 +74,8 @@ class SessionRow(Struct, frozen=True, kw_only=True):
 
     @property
     def title(self) -> str:
-        return self.query or self.name or self.id
+        origin = self.replay_of and f"{'Replay' if self.forked_at is None else 'Fork'} of {self.replay_of}"
+        return self.query or self.name or origin or self.id
 
     @property
     def tokens(self) -> int | None:

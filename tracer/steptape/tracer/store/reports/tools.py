@@ -69,7 +69,7 @@ def _calls(dialect: Dialect, since: float) -> str:
     LEFT JOIN internal.last_releases r ON r.step_id = c.step_id
     LEFT JOIN (
         SELECT step_id, position, bool_or(is_error) AS is_error, bool_or(exact) AS exact,
-            max(server) AS server, max({length}) AS size,
+            bool_or(denied) AS denied, max(server) AS server, max({length}) AS size,
             coalesce(min(CASE WHEN exact THEN latency_ms END), min(latency_ms)) AS latency_ms
         FROM internal.results WHERE {recent} GROUP BY step_id, position
     ) a ON a.step_id = c.step_id AND a.position = c.position

@@ -263,6 +263,32 @@ def test_a_poll_whose_result_changes_is_no_loop(start_proxy, provider, api):
     assert alerts(proxy) == []
 
 
+@pytest.mark.parametrize(("screens", "is_loop"), [("ABC", False), ("AAA", True)])
+def test_a_screenshot_that_changes_is_no_loop(start_proxy, provider, screens, is_loop):
+    proxy = start_proxy(BLOCK_LOOPS)
+    provider.script = in_order(Say(calls=[Call("scroll")]))
+    agent = proxy.agent("anthropic")
+    answer = agent.ask("Read the page.")
+    for screen in screens:
+        image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": screen * 4}}
+        result = {"type": "tool_result", "tool_use_id": answer.calls[0].id, "content": [image]}
+        agent.history.append({"role": "user", "content": [result]})
+        answer = agent.send()
+    checked = proxy.cli("check", "last", "--config", proxy.config_file).stdout
+    assert (answer.refusal == "loop") == is_loop and "acted 0 times" in checked
+
+
+def test_check_finds_a_loop_that_a_retry_interrupted(start_proxy, provider):
+    proxy = start_proxy(BLOCK_LOOPS)
+    agent = runaway(proxy)
+    agent.use_tools(agent.run("Weather?", max_steps=2).calls)
+    provider.queue(Say("Overloaded.", status=529))
+    assert agent.send().status == 529
+    agent.use_tools(agent.send().calls)
+    assert agent.send().refusal == "loop"
+    assert "max_repeats" in proxy.cli("check", "last", "--config", proxy.config_file).stdout
+
+
 @every_api
 def test_a_tool_that_keeps_failing_is_a_loop(start_proxy, provider, api):
     def read(path: str):

@@ -10,7 +10,7 @@ from steptape.proxy.policy import Policy
 from steptape.proxy.sessions import SessionState
 from steptape.proxy.settings import Settings
 from steptape.tracer import jsontext, loops
-from steptape.tracer.conversation import Request, Tool, ToolCall
+from steptape.tracer.conversation import Media, Request, Tool, ToolCall
 from steptape.tracer.errors import InputError
 from steptape.tracer.formats import registry
 from steptape.tracer.grouping.keys import call_signature
@@ -108,6 +108,7 @@ def _by_budgets(settings: Settings, steps: Sequence[StepRecord]) -> Iterator[Fin
 def _by_loops(settings: Settings, steps: Sequence[StepRecord]) -> Iterator[Finding]:
     by_id = {step.id: step for step in steps}
     streaks: dict[str, Streaks] = {}
+    answered: dict[str, Streaks] = {}
     reported = set()
     for step in steps:
         previous = by_id.get(step.previous_step_id or "")
@@ -121,8 +122,12 @@ def _by_loops(settings: Settings, steps: Sequence[StepRecord]) -> Iterator[Findi
             if call.source != "provider"
         ]
         asked = {(previous.id, call.position) for call in calls}
-        results = [result for result in step.results if (result.step_id, result.position) in asked]
-        streaks[step.id] = loops.advance(streaks.get(previous.id, Streaks()), calls, results)
+        before = streaks.get(previous.id, Streaks())
+        # A retry has no results of its own: they were recorded with the call that failed.
+        if results := [result for result in step.results if (result.step_id, result.position) in asked]:
+            unread = [Media(None, reference=step.id)] if step.new_media else []  # so taken to differ
+            answered[previous.id] = loops.advance(before, calls, results, unread)
+        streaks[step.id] = answered.get(previous.id, before)
         names, limits = [call.name for call in calls], settings.loops
         loop = loops.find_loop(streaks[step.id], names, limits.max_repeats, limits.max_tool_errors)
         if loop and (step.session_id, step.turn_index) not in reported:

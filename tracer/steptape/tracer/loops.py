@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from steptape.tracer.conversation import Media
 from steptape.tracer.grouping.lines import OpenCall, Streaks
 from steptape.tracer.hashing import fingerprint
 from steptape.tracer.records import ResultRecord
@@ -16,12 +17,15 @@ class Loop(Struct, frozen=True):
     description: str
 
 
-def advance(streaks: Streaks, calls: Sequence[OpenCall], results: Sequence[ResultRecord]) -> Streaks:
-    """Take in the calls of one step, now that their results have come."""
+def advance(
+    streaks: Streaks, calls: Sequence[OpenCall], results: Sequence[ResultRecord], media: Sequence[Media]
+) -> Streaks:
+    """Take in the calls of one step, now that their results have come, with these images and files."""
     if not results:
         return streaks
     call_at = {call.position: call for call in calls}
-    step = fingerprint(sorted([(call_at[result.position].signature, result.text) for result in results]))
+    texts = sorted([(call_at[result.position].signature, result.text) for result in results])
+    step = fingerprint(texts, media)
     before = (*streaks.matches, 0)
     matches = [before[lag] + 1 if earlier == step else 0 for lag, earlier in enumerate(streaks.recent)]
     failures = dict(streaks.failures)

@@ -139,7 +139,9 @@ class Linker:
             skill = skill_in_prompt(arrival.request.system)
             line = replace(line, turn_index=turn, query=query, skill=skill, streaks=Streaks())
         else:
-            line = replace(line, streaks=loops.advance(line.streaks, link.calls, results))
+            # A screenshot comes inside its result, or in a message after it where the API takes only text.
+            media = [each for message in added for each in message.media]
+            line = replace(line, streaks=loops.advance(line.streaks, link.calls, results, media))
         return Place(
             line=line,
             previous=link,

@@ -105,8 +105,18 @@ def test_a_request_whose_app_leaves_while_it_waits_for_room_is_never_sent(start_
 
 @every_api
 def test_an_unpriced_model_under_a_cost_cap_is_refused(start_proxy, provider, api):
-    answer = start_proxy("max_cost = 1").agent(api, model="homemade").ask("Hi")
-    assert (answer.refusal, provider.requests) == ("budget", []) and '[prices."homemade"]' in answer.error
+    proxy = start_proxy("max_cost = 1")
+    for query in "AB":
+        answer = proxy.agent(api, model="homemade").ask(query)
+        assert (answer.refusal, provider.requests) == ("budget", []) and '[prices."homemade"]' in answer.error
+    assert alerts(proxy) == ["budget_unmetered"]
+
+
+def test_a_huge_request_does_not_silence_the_alert_of_a_shared_budget(start_proxy, provider):
+    proxy = start_proxy(budget(per="all", max_total_tokens=1000))
+    provider.script = lambda asked: Say("Hi.", usage=Tokens(600, 500))
+    statuses = [proxy.agent().ask(query).status for query in ("A" * 9000, "B" * 9000, "C", "D", "E")]
+    assert (statuses, alerts(proxy)) == ([402, 402, 200, 402, 402], ["budget_exceeded"] * 2)
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -180,6 +190,7 @@ def test_generation_that_cannot_be_metered(start_proxy, provider, allowed):
     replies = [proxy.http.post("/ollama/api/chat", json={"messages": []}), proxy.http.send(background)]
     assert [reply.status_code for reply in replies] == [200 if allowed else 402] * 2
     assert allowed or all("allow_unparsed" in reply.text for reply in replies)
+    assert set(alerts(proxy)) == (set() if allowed else {"budget_unmetered"})
 
 
 def test_counts_lists_and_uploads_pass_a_spent_budget(start_proxy, provider):

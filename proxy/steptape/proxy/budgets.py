@@ -10,11 +10,12 @@ from steptape.proxy.downstream import Downstream
 from steptape.proxy.live.base import Balance, Limit, LiveState
 from steptape.proxy.meters import Meter, Spender, configured_budgets, describe, meters_for
 from steptape.proxy.recorder import Recorder
-from steptape.proxy.sessions import Sessions, SessionState
+from steptape.proxy.sessions import DAY_S, Sessions, SessionState
 from steptape.proxy.settings import Settings
 from steptape.proxy.step import Step
 from steptape.tracer.conversation import Usage
 from steptape.tracer.errors import RefusalError, UnavailableError
+from steptape.tracer.hashing import short_hash
 from steptape.tracer.pricing import Pricer
 from steptape.tracer.store.base import Spend
 
@@ -68,7 +69,7 @@ class Budgets:
         )
         meters = step.meters = meters_for(self._budgets, spender, step.session)
         if step.request or step.unparsed_generation:
-            self._check_stops(step)
+            await self._check_stops(step)
         try:
             for meter in meters:
                 if meter.blocks and (step.request or step.unparsed_generation):
@@ -119,7 +120,7 @@ class Budgets:
             )
         return uses
 
-    def _check_stops(self, step: Step) -> None:
+    async def _check_stops(self, step: Step) -> None:
         state, session_id = step.session, step.place.session_id
         if state.stopped_by:
             raise RefusalError(
@@ -131,18 +132,21 @@ class Budgets:
             blocking = [meter.name for meter in step.meters if meter.blocks]
             blocking += [budget.label for budget in self._budgets if budget.action == "block"]
             if blocking:
-                raise RefusalError(
-                    "budget",
+                message = (
                     f"Steptape's budget '{blocking[0]}' cannot meter this request: "
                     f"{step.unparsed_generation}. "
-                    "To let such requests through, set allow_unparsed = true in steptape.toml.",
+                    "To let such requests through, set allow_unparsed = true in steptape.toml."
                 )
+                raise await self._unmetered(step, blocking[0], message)
         for meter in step.meters if state.stops else ():
             if message := state.stops.get(meter.cause):
                 raise RefusalError("budget", message)
 
     async def _reserve_on(self, meter: Meter, step: Step, app: Downstream) -> None:
-        need, hold = self._estimate(meter, step)
+        try:
+            need, hold = self._estimate(meter, step)
+        except RefusalError as unpriced:
+            raise await self._unmetered(step, meter.name, str(unpriced)) from None
         deadline = time.monotonic() + WAIT_FOR_ROOM_S
         while True:
             outcome = await self._ledger.reserve(meter.key, step.id, hold, need, meter.limit)
@@ -192,6 +196,12 @@ class Budgets:
             )
         return cost
 
+    async def _unmetered(self, step: Step, budget: str, message: str) -> RefusalError:
+        """The cause is in the settings, not in a session, so it is one alert for each model and day."""
+        event = short_hash(budget, step.model, step.started_at // DAY_S)
+        await self._alerts.once(event, "budget_unmetered", budget, step.place.session_id, message)
+        return RefusalError("budget", message)
+
     async def _refusal(self, meter: Meter, step: Step, balance: Balance, need: Spend) -> RefusalError:
         session_id, spent, reserved = step.place.session_id, balance.spent, balance.reserved
         is_spent = meter.exceeded(spent, need)
@@ -206,7 +216,10 @@ class Budgets:
         )
         if is_spent and measure != "steps":  # or a smaller request, such as a restart, would still fit
             await self._sessions.stick(session_id, meter.cause, message)
-        await self._alerts.once(meter.cause, "budget_exceeded", meter.name, session_id, message)
+        # One huge request must not use up the alert of a budget on which the others carry on.
+        is_early = measure != "steps" and getattr(spent, measure) < getattr(meter.limit, measure) / 2
+        event = f"{meter.cause}:early" if is_early and not meter.scope.session_id else meter.cause
+        await self._alerts.once(event, "budget_exceeded", meter.name, session_id, message)
         return RefusalError("budget", message)
 
     async def _warn(self, meter: Meter, session_id: str, spent: Spend, used: Spend) -> None:

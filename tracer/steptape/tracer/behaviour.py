@@ -98,7 +98,7 @@ def _setup(
     sent = (exchange.sent_body and matching.read_request(wire, exchange.path, exchange.sent_body)) or request
     setup = {"model": step.model or sent.model or "", "system": sent.system}
     for group, values in ("tools", matching.tools_form(sent)), ("parameters", matching.parameters_form(sent)):
-        setup |= {f"{group}.{name}": jsontext.canonical(jsontext.dumps(values[name])) for name in values}
+        setup |= {f"{group}.{name}": jsontext.encode_sorted(values[name]).decode() for name in values}
     if sent.continues and not (request.system or request.tools):  # the provider holds them with the history
         return inherited | {name: value for name, value in setup.items() if value}
     return setup

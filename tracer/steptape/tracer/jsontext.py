@@ -9,7 +9,7 @@ from steptape.tracer.errors import TooDeepError, UnreadableError
 
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
-_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 def loads(data: bytes | str) -> Any:
@@ -17,8 +17,11 @@ def loads(data: bytes | str) -> Any:
     try:
         return _decode(data)
     except (ValueError, RecursionError):
-        text = json.dumps(loads_exact(data), ensure_ascii=False)
-        return json.loads(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+        return json.loads(whole_characters(json.dumps(loads_exact(data), ensure_ascii=False)))
+
+
+def whole_characters(text: str) -> str:
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def loads_exact(data: bytes | str) -> Any:
@@ -42,6 +45,6 @@ def dumps_exact(value: Any) -> bytes:
 def canonical(text: str) -> str:
     """JSON text without its spacing and key order. Other text is returned as it is."""
     try:
-        return _encode_sorted(_decode(text)).decode()
+        return encode_sorted(_decode(text)).decode()
     except (ValueError, RecursionError):
         return text

@@ -7,7 +7,6 @@ from itertools import zip_longest
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
-import msgspec
 import re2
 from msgspec import Struct
 
@@ -45,7 +44,6 @@ READY_MADE = {
 _SHOWN_BEFORE, _SHOWN_AFTER = 60, 100
 _VERSION = re.compile(r"^/v\d\w*(?=/)")  # one base URL has it, and another leaves it out
 _EMPTY: tuple[Any, ...] = (None, "", [], {})
-_encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 class Ignore:
@@ -153,7 +151,7 @@ def raw_form(method: str, path: str, body: bytes) -> Form:
 
 
 def key_of(form: Any) -> bytes:
-    return hashlib.sha256(_encode_sorted(form)).digest()
+    return hashlib.sha256(jsontext.encode_sorted(form)).digest()
 
 
 def map_text(value: Any, change: Callable[[str], str]) -> Any:

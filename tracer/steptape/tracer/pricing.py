@@ -110,10 +110,7 @@ class Pricer:
         variant: tuple[str | None, str | None],
     ) -> float | None:
         for name in names:
-            is_same_model = (
-                name is names[0] or name.lower() in names[0].lower()
-            )  # as a new snapshot's name is
-            if not is_same_model:
+            if name.lower() not in names[0].lower():  # a new snapshot's name holds that of its model
                 break
             if listing := self._listing(provider, name, int(at // 60), variant):
                 itemised = _itemised_cost(listing, usage, api, reported) if _has_extras(reported) else None

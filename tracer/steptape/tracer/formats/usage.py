@@ -12,9 +12,7 @@ def chat_usage(value: Any) -> Usage | None:
     prompt, output = count(usage.get("prompt_tokens")), count(usage.get("completion_tokens"))
     reasoning = count(mapping(usage.get("completion_tokens_details")).get("reasoning_tokens"))
     unitemised = (count(usage.get("total_tokens")) or 0) - (prompt or 0) - (output or 0)
-    if (
-        "citation_tokens" in usage
-    ):  # Perplexity counts reasoning and citations apart, and bills them as output
+    if "citation_tokens" in usage:  # Perplexity counts reasoning and citations apart, but bills as output
         output = total(output, usage.get("reasoning_tokens"), usage["citation_tokens"])
     elif prompt and output is not None and unitemised > 0 and reasoning in (None, unitemised):
         output += unitemised  # xAI and Gemini leave reasoning out of the completion, but not out of the total

@@ -6,12 +6,10 @@ from collections.abc import Callable, Container, Iterable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-import msgspec
-
 from steptape.tracer.conversation import Media, Opaque, Part, Text, Tool, ToolResult, Usage
 from steptape.tracer.errors import UnreadableError
 from steptape.tracer.formats.base import Document
-from steptape.tracer.jsontext import dumps
+from steptape.tracer.jsontext import dumps, encode_sorted
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -20,7 +18,6 @@ MISSHAPEN = (UnreadableError, AttributeError, LookupError, TypeError, ValueError
 """What reading a document raises when a value is not of the type that its format gives it."""
 
 _MAX_COUNT = 2**31 - 1
-_encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _NOT_CONTENT = frozenset({"cache_control", "prompt_cache_breakpoint", "id", "status"})
 _NOT_SETTINGS = frozenset(
     {"type", "name", "cache_control", "authorization", "authorization_token", "headers"}
@@ -123,7 +120,7 @@ def built_in_tool(name: str, spec: Document, *, by_provider: bool, namespace: st
 
 def _sorted_json(value: Any) -> str:
     try:
-        return _encode_sorted(value).decode()
+        return encode_sorted(value).decode()
     except TypeError:  # it holds a repeated key
         return dumps(value)
 

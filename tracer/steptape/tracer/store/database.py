@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from steptape.tracer.errors import InputError, UnavailableError
+from steptape.tracer.jsontext import whole_characters
 from steptape.tracer.store.base import Dialect
 
 Row = Sequence[Any]
@@ -64,10 +65,6 @@ class Database(Protocol):
 def storable(row: Row) -> list[Any]:
     """PostgreSQL cannot hold NUL in text. DuckDB follows, so that the views are the same."""
     return [value.replace("\0", "\ufffd") if type(value) is str else value for value in row]
-
-
-def whole_characters(text: str) -> str:
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def bindable(parameters: Row) -> list[Any]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from steptape.tracer.jsontext import whole_characters
 from steptape.tracer.records import (
     AlertRecord,
     ApprovalRecord,
@@ -16,7 +17,7 @@ from steptape.tracer.records import (
 )
 from steptape.tracer.store import copying, editing, exporting, reading, sandbox
 from steptape.tracer.store.base import Dialect, Progress, Rows, Spend, SpendScope, StoredLink, StoreHealth
-from steptape.tracer.store.database import Database, whole_characters
+from steptape.tracer.store.database import Database
 from steptape.tracer.store.journal import Journal
 from steptape.tracer.store.writer import Writer
 

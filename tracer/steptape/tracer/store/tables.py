@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import astuple, replace
 
 from steptape.tracer.conversation import Usage
+from steptape.tracer.jsontext import whole_characters
 from steptape.tracer.records import (
     AgentNameRecord,
     AlertRecord,
@@ -21,7 +22,7 @@ from steptape.tracer.records import (
     StepRecord,
 )
 from steptape.tracer.store.chains import Packer
-from steptape.tracer.store.database import Row, Transaction, storable, whole_characters
+from steptape.tracer.store.database import Row, Transaction, storable
 
 
 def _names(text: str) -> tuple[str, ...]:

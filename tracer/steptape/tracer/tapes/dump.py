@@ -1,17 +1,16 @@
 """Writes a session as a tape."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
-from msgspec import Struct, structs
+from msgspec import structs
 
 from steptape.tracer.errors import TapeError
 from steptape.tracer.records import Exchange, Response, SessionRecord, StepRecord
 from steptape.tracer.tapes import limits, schema, syntax
 from steptape.tracer.tapes.pieces import Copy, History, by_lines
 
-F = TypeVar("F", bound=schema.Fields)
 _Written = tuple[str, dict[str, Any], Sequence[bytes | Copy]]
 
 
@@ -22,13 +21,6 @@ def dump_tape(session: SessionRecord, steps: Sequence[StepRecord]) -> bytes:
         return syntax.write(_Writer(steps).sections(session))
     except msgspec.ValidationError as error:
         raise TapeError(f"session {session.id} has a value that a tape cannot hold: {error}") from None
-
-
-def _narrow(record: Struct, shape: type[F], **changes: Any) -> F:
-    """The fields of a record that the tape has a place for."""
-    values = structs.asdict(record) | changes
-    kept = {name: values[name] for name in shape.__struct_fields__ if name in values}
-    return msgspec.convert(kept, shape, from_attributes=True)
 
 
 def _section(name: str, fields: schema.Fields, body: Sequence[bytes | Copy] = ()) -> _Written:
@@ -46,7 +38,7 @@ class _Writer:
         self._bytes = self._pieces = 0
 
     def sections(self, session: SessionRecord) -> Iterator[_Written]:
-        yield _section("session", _narrow(session, schema.SessionFields, recorded_as=session.id))
+        yield _section("session", schema.recast(session, schema.SessionFields, recorded_as=session.id))
         for number, step in enumerate(self._steps):
             yield _section(f"step {number}", self._step(number, step))
             if step.exchange:
@@ -54,7 +46,7 @@ class _Writer:
 
     def _step(self, number: int, step: StepRecord) -> schema.StepFields:
         first_asked = self._queries.setdefault(step.query, number) if step.query else number
-        return _narrow(
+        return schema.recast(
             step,
             schema.StepFields,
             agent_number=self._agents.get(step.agent_id),
@@ -68,14 +60,16 @@ class _Writer:
                 for call in step.calls
             ],
             results=[
-                _narrow(result, schema.ResultFields, step=self._numbers[result.step_id])
+                schema.recast(result, schema.ResultFields, step=self._numbers[result.step_id])
                 for result in step.results
                 if result.step_id in self._numbers
             ],
         )
 
     def _exchange(self, step: str, exchange: Exchange) -> Iterator[_Written]:
-        fields = _narrow(exchange, schema.RequestFields, headers=schema.request_headers(exchange.headers))
+        fields = schema.recast(
+            exchange, schema.RequestFields, headers=schema.request_headers(exchange.headers)
+        )
         yield _section(name := f"{step} request", fields, self._request_body(name, exchange.body))
         if exchange.sent_body is not None:
             yield _section(
@@ -99,6 +93,6 @@ class _Writer:
 
 def _response(response: Response) -> schema.ResponseFields:
     pace = [(end, round(at_ms, 1)) for end, at_ms in response.pace]
-    return _narrow(
+    return schema.recast(
         response, schema.ResponseFields, headers=schema.response_headers(response.headers), pace=pace
     )

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct, structs
@@ -13,7 +13,6 @@ from steptape.tracer.records import Exchange, Response, ResultRecord, SessionRec
 from steptape.tracer.tapes import limits, schema, syntax
 
 F = TypeVar("F", bound=schema.Fields)
-R = TypeVar("R", bound=Struct)
 _SECTION = re.compile(r"session|(step (?:0|[1-9][0-9]{0,8}))( (?:request|sent|response|delivered))?")
 
 
@@ -55,12 +54,6 @@ def _check_layout(sections: syntax.Sections) -> None:
             raise TapeError(f"{where} cannot have a body")
 
 
-def _widen(fields: schema.Fields, shape: type[R], **changes: Any) -> R:
-    values = structs.asdict(fields) | changes
-    kept = {name: values[name] for name in shape.__struct_fields__ if name in values}
-    return msgspec.convert(kept, shape, from_attributes=True)
-
-
 class _Loader:
     def __init__(self, sections: syntax.Sections, owner: str | None) -> None:
         self._sections = sections
@@ -73,7 +66,7 @@ class _Loader:
         self._digest = self._content_digest()
 
     def tape(self) -> Tape:
-        session = _widen(self._session, SessionRecord, id=self._id("session"), owner=self._owner)
+        session = schema.recast(self._session, SessionRecord, id=self._id("session"), owner=self._owner)
         steps = tuple(map(self._step, self._steps))
         queries = sum(len(step.query or "") for step in steps)
         limits.check(queries, limits.MAX_EXPANDED_BYTES, "characters of queries over all its steps")
@@ -135,11 +128,11 @@ class _Loader:
 
     def _result(self, number: int, result: schema.ResultFields) -> ResultRecord:
         self._other(number, result.step)
-        return _widen(result, ResultRecord, step_id=self._id(f"step {result.step}"))
+        return schema.recast(result, ResultRecord, step_id=self._id(f"step {result.step}"))
 
     def _step(self, number: int) -> StepRecord:
         fields = self._steps[number]
-        record = _widen(
+        record = schema.recast(
             fields,
             StepRecord,
             id=self._id(f"step {number}"),

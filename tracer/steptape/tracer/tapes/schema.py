@@ -1,13 +1,14 @@
 """The fields of a tape's sections. They are apart from the records, which may change while these may not."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, convert, structs
 
 from steptape.tracer.errors import RefusalKind
 from steptape.tracer.records import Headers, StepKind, StepStatus, ToolSource
 
+_Shape = TypeVar("_Shape", bound=Struct)
 Index = Annotated[int, Meta(ge=0, le=10**9)]
 Amount = Annotated[float, Meta(ge=0, le=10**10)]
 Time = Annotated[float, Meta(ge=0, le=10**10)]
@@ -137,3 +138,10 @@ def request_headers(headers: Headers) -> Headers:
 
 def response_headers(headers: Headers) -> Headers:
     return tuple(header for header in headers if not _NOT_FOR_REPLAY.fullmatch(header[0].lower()))
+
+
+def recast(source: Struct, shape: type[_Shape], **changes: Any) -> _Shape:
+    """From a record to a tape's fields, or back: those values that `shape` has a place for."""
+    values = structs.asdict(source) | changes
+    kept = {name: values[name] for name in shape.__struct_fields__ if name in values}
+    return convert(kept, shape, from_attributes=True)

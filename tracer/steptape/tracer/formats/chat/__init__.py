@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from steptape.tracer.conversation import Reply, Request
+from steptape.tracer.conversation import Reply
 from steptape.tracer.formats import openai
 from steptape.tracer.formats.base import Document, ReplyReader
 from steptape.tracer.formats.chat.reply import ChatReader
@@ -21,11 +21,11 @@ _ONLY_IN_REPLIES = ("annotations", "audio", "executed_tools", "images", "refusal
 class OpenAIChat:
     name = "openai-chat"
 
+    parse_request = staticmethod(parse_request)
+    replace_model = staticmethod(openai.replace_model)
+
     def handles(self, path: str) -> bool:
         return path.rstrip("/").endswith("/chat/completions")
-
-    def parse_request(self, path: str, document: Any) -> Request:
-        return parse_request(path, document)
 
     def reader(self, status: int) -> ReplyReader:
         return ChatReader(status)
@@ -60,9 +60,6 @@ class OpenAIChat:
                     result.get("content"), texts[position], "text", openai.MEDIA_TYPES
                 )
         return document
-
-    def replace_model(self, path: str, document: Document, model: str) -> tuple[str, Document]:
-        return openai.replace_model(path, document, model)
 
     def replace_system(self, document: Document, system: str) -> Document:
         messages = array(document["messages"])

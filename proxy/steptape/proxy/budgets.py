@@ -139,8 +139,8 @@ class Budgets:
                 )
                 raise await self._unmetered(step, blocking[0], message)
         for meter in step.meters if state.stops else ():
-            if message := state.stops.get(meter.cause):
-                raise RefusalError("budget", message)
+            if stop := state.stops.get(meter.cause):
+                raise RefusalError("budget", stop)
 
     async def _reserve_on(self, meter: Meter, step: Step, app: Downstream) -> None:
         try:

@@ -45,7 +45,7 @@ def main() -> int:
     if unknown := [name for name in names if name not in BENCHMARKS]:
         parser.error(f"there is no benchmark {unknown[0]!r}. Choose from: {', '.join(BENCHMARKS)}")
     prepare_process()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped too.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # Stops the servers too.
     figures, has_failed = [], False
     for name in names:
         print(f"{name}: {BENCHMARKS[name].__doc__}", file=sys.stderr)

@@ -181,7 +181,8 @@ class Transfer:
             return
         self._received.add(decoded, at_ms)
         frames = self.reader.feed(decoded)
-        self._framed += sum([len(frame.raw) for frame in frames])
+        if not self._by_frame:
+            self._framed += sum([len(frame.raw) for frame in frames])
         self._sort(frames, at_ms)
 
     def _sort(self, frames: list[Frame], at_ms: float) -> None:

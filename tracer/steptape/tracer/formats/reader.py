@@ -54,7 +54,7 @@ class Reader(ABC):
             if not self._stream_begins(chunk):
                 return self._give_up() if len(self._body) > sse.MAX_EVENT_BYTES else []
             chunk = self._take_body()
-        frames = [self._event_frame(raw) for raw in self._framer.feed(chunk)]
+        frames = list(map(self._event_frame, self._framer.feed(chunk)))
         return frames + self._give_up() if len(self._framer.pending) > sse.MAX_EVENT_BYTES else frames
 
     def close(self) -> list[Frame]:

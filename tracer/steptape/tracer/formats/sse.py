@@ -40,6 +40,8 @@ class Framer:
             if not self.pending and _is_one_crlf_line(chunk):
                 return [chunk]
             events = self._scan(chunk)
+        elif chunk.find(b"\n\n") == len(chunk) - 2 > 0:  # one whole event, as nearly every chunk is
+            return [chunk]
         else:
             *bodies, rest = chunk.split(b"\n\n")
             events = [body + b"\n\n" for body in bodies]

@@ -97,7 +97,7 @@ def json_text(value: Any) -> str:
 
 
 def arguments(value: Any) -> str:
-    return json_text(value) or "{}"
+    return (value if type(value) is str else json_text(value)) or "{}"
 
 
 def without(document: Document, keys: Container[str]) -> Document:

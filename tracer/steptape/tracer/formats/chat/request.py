@@ -22,6 +22,7 @@ from steptape.tracer.formats.values import (
 )
 
 RESULT_ROLES = ("tool", "function")
+_USUAL_FIELDS = frozenset({"role", "content", "tool_calls"})
 _NOT_PARAMETERS = openai.NOT_PARAMETERS | {"messages", "functions"}
 
 
@@ -57,6 +58,8 @@ def _read_message(message: Document) -> Message:
 
 def read_assistant(message: Document) -> Message:
     parts: list[Part] = openai.read_content(message.get("content"))
+    if _USUAL_FIELDS.issuperset(message):
+        return Message("assistant", (*parts, *map(_read_call, array(message.get("tool_calls")))))
     if reasoning := label(message.get("reasoning_content") or message.get("reasoning")):
         parts.insert(0, Reasoning(reasoning))
     if refusal := message.get("refusal"):

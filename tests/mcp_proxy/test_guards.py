@@ -2,6 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from steptape.tracer import findings
+from steptape.tracer.store.reports.tools import tool_totals
 from tests.mcp_proxy.clients import EVERY_WAY, as_tool
 from tests.support import Call, Say, in_order, wait_for
 
@@ -112,3 +114,19 @@ def test_a_stopped_session_calls_no_more_tools(rig):
         rig.proxy.api.stop_session("one")
         assert "has stopped this session" in client.text("send_email", to="b")
     assert rig.done() == ["send_email a"]
+
+
+def test_a_models_call_that_only_the_mcp_side_denies_is_denied(start_rig, start_proxy, provider):
+    rig = start_rig(RULES.replace("validate = true", ""))
+    provider.script = in_order(Say(calls=[Call("drop_table")]), Say("I may not."))
+    with rig.client() as client:
+        session = rig.proxy.agent(tools=[as_tool(client, "drop_table")]).run("Tidy up").session
+    elsewhere = start_proxy()
+    elsewhere.api.import_tape(rig.proxy.api.export_tape(session))
+    for proxy in rig.proxy, elsewhere:
+        [call] = proxy.sql("SELECT session_id, step_index, status, reason FROM tool_calls")
+        assert (call["step_index"], call["status"]) == (0, "denied") and "weather__drop_*" in call["reason"]
+        store = proxy.services.store
+        assert [finding.kind for finding in findings.find(store.steps(call["session_id"]))] == ["denied"]
+        assert [(tool.denied, tool.errors) for tool in tool_totals(store, 0, "tool")] == [(1, 0)]
+    assert rig.done() == []

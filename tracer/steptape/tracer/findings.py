@@ -83,17 +83,19 @@ def _errors(steps: Sequence[StepRecord], results: Results) -> Iterator[Finding]:
             yield Finding("error", step.id, step.error or cause)
         for position, call in enumerate(step.calls):
             result = results.get((step.id, position))
-            if result and result.is_error and call.verdict == "allowed":
+            if result and result.is_error and not result.denied and call.verdict == "allowed":
                 yield Finding("error", step.id, f"{call.name}: {result.text}")
 
 
 def _denials(calls: Sequence[_Call]) -> Iterator[Finding]:
-    return (Finding("denied", one.step.id, one.call.name) for one in calls if one.call.verdict == "denied")
+    for one in calls:
+        if one.call.verdict == "denied" or (one.result and one.result.denied):
+            yield Finding("denied", one.step.id, one.call.name)
 
 
 def _stops(steps: Sequence[StepRecord]) -> Iterator[Finding]:
     for step in steps:
-        denied = any(call.verdict == "denied" for call in step.calls)
+        denied = any(call.verdict == "denied" for call in step.calls) or any(r.denied for r in step.results)
         if step.refusal and not denied:
             yield Finding("stopped", step.id, step.error or step.refusal)
 

@@ -26,7 +26,7 @@ def new_id() -> str:
 
 
 def elapsed_ms(since: float) -> float:
-    return round((time.time() - since) * 1000, 3)
+    return round((time.time() - since) * 1_000_000) / 1000
 
 
 class Response(Struct, frozen=True):
@@ -102,6 +102,8 @@ class ResultRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     exact: bool = False
     server: str | None = None
     """The MCP server that answered."""
+    denied: bool = False
+    """Steptape kept the call from its MCP server, and `text` says why."""
 
 
 class StepRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="step"):

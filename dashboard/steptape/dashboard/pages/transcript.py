@@ -241,7 +241,9 @@ def call_card(step: StepRecord, position: int, call: CallRecord, result: ResultR
 def _call_status(call: CallRecord, result: ResultRecord | None) -> str:
     if call.verdict != "allowed":
         return call.verdict
-    return "unanswered" if result is None else "error" if result.is_error else "ok"
+    if result is None:
+        return "unanswered"
+    return "denied" if result.denied else "error" if result.is_error else "ok"
 
 
 def _result(step: StepRecord, position: int, call: CallRecord, result: ResultRecord | None) -> Child:

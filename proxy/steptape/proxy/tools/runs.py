@@ -85,6 +85,11 @@ class Ending(Struct, frozen=True, kw_only=True):
     delivered: Response | None = None
     replayed: bool = False
 
+    @property
+    def is_denial(self) -> bool:
+        """A rule, a person or a stop refused it. A replay's miss is an error."""
+        return self.refusal in ("tool", "budget")
+
 
 def record_of(run: ToolRun, ending: Ending) -> StepRecord:
     seat, line, inbound = run.seat, run.seat.line, run.inbound
@@ -129,15 +134,14 @@ def record_of(run: ToolRun, ending: Ending) -> StepRecord:
 def _own_calls(run: ToolRun, ending: Ending) -> tuple[CallRecord, ...]:
     if run.tool is None or run.seat.call:
         return ()
-    denied = ending.refusal in ("tool", "budget")
     call = CallRecord(
         call_id=None,
         name=run.tool,
         arguments=jsontext.dumps(run.arguments),
         source="mcp" if run.server else "app",
         server=run.server,
-        verdict="denied" if denied else "allowed",
-        reason=ending.error if denied else None,
+        verdict="denied" if ending.is_denial else "allowed",
+        reason=ending.error if ending.is_denial else None,
     )
     return (call,)
 
@@ -154,6 +158,7 @@ def _results(run: ToolRun, ending: Ending) -> tuple[ResultRecord, ...]:
         latency_ms=None if ending.refusal else round(run.seat.earlier_ms + ending.latency_ms, 3),
         exact=True,
         server=run.server,
+        denied=ending.is_denial,
     )
     return (result,)
 

@@ -107,6 +107,7 @@ MIGRATIONS = (
         "duckdb": _FIRST_TABLES.format(as_is="USING COMPRESSION uncompressed", zstd="USING COMPRESSION zstd"),
         "postgresql": f"{_FIRST_TABLES.format(as_is='', zstd='')};{_FIRST_INDEXES}",
     },
+    dict.fromkeys(("duckdb", "postgresql"), "ALTER TABLE internal.results ADD denied BOOLEAN DEFAULT false"),
 )
 """Only ever add to the end: a store's version is the number of these that it has had."""
 

@@ -36,7 +36,7 @@ STEP_FIELDS = _names(
     " imported"
 )
 CALL_FIELDS = _names("call_id name arguments source server inferred verdict reason")
-RESULT_FIELDS = _names("step_id position text is_error latency_ms exact server")
+RESULT_FIELDS = _names("step_id position text is_error latency_ms exact server denied")
 _TOKENS = _names("input_tokens output_tokens cache_read_tokens cache_write_tokens reasoning_tokens")
 _CONTEXT = _names("system_tokens tool_definition_tokens history_tokens tool_result_tokens")
 

@@ -75,7 +75,7 @@ def _answers(dialect: Dialect) -> str:
     SELECT session_id, step_id, position,
         coalesce({", ".join(f"min(seq) FILTER (WHERE {where})" for where in preferred)}) AS seq,
         coalesce({", ".join(dialect.first("ordinal", "seq", where) for where in preferred)}) AS ordinal,
-        bool_or(is_error) AS is_error,
+        bool_or(is_error) AS is_error, bool_or(denied) AS denied,
         coalesce(min(latency_ms) FILTER (WHERE exact), min(latency_ms)) AS latency_ms,
         bool_or(exact) FILTER (WHERE latency_ms IS NOT NULL) AS exact,
         max(server) AS server
@@ -108,7 +108,8 @@ CASE WHEN c.source = 'provider' THEN c.verdict
 CALL_STATUS = f"""
 coalesce(
     nullif({_VERDICT}, 'allowed'),
-    CASE WHEN a.step_id IS NULL THEN 'unanswered' WHEN a.is_error THEN 'error' ELSE 'ok' END
+    CASE WHEN a.step_id IS NULL THEN 'unanswered' WHEN a.denied THEN 'denied'
+        WHEN a.is_error THEN 'error' ELSE 'ok' END
 )
 """
 
@@ -118,7 +119,8 @@ SELECT c.session_id, c.step_id, s.step_index, c.position, c.call_id, s.query, c.
     {CALL_STATUS} AS status,
     c.inferred, a.latency_ms, a.exact AS latency_exact, s.cost_usd / nullif(s.call_count, 0) AS cost_usd,
     CASE WHEN a.server IS NOT NULL AND c.source = 'app' THEN 'mcp' ELSE c.source END AS source,
-    coalesce(a.server, c.server) AS server, coalesce(r.reason, c.reason) AS reason,
+    coalesce(a.server, c.server) AS server,
+    coalesce(r.reason, c.reason, CASE WHEN a.denied THEN t.text END) AS reason,
     {_time("s.started_at")} AS started_at, s.turn_index, s.agent_id
 FROM internal.calls c
 JOIN internal.steps s ON s.session_id = c.session_id AND s.id = c.step_id {_RELEASE}

@@ -76,6 +76,7 @@ class ResultFields(Fields, frozen=True, kw_only=True):
     latency_ms: Amount | None = None
     exact: bool = False
     server: str | None = None
+    denied: bool = False
 
 
 class StepFields(Fields, frozen=True, kw_only=True):

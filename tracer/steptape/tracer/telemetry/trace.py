@@ -223,10 +223,10 @@ class Trace:
 
 
 def _status_of(call: CallRecord, told: Told) -> str:
-    """As in the `tool_calls` view, which however shows a denial by the MCP side alone as an error."""
+    """As in the `tool_calls` view."""
     if call.verdict != "allowed":
         return call.verdict
-    if any(teller.kind != "model" and teller.refusal == "tool" for _, teller in told):
+    if any(result.denied for result, _ in told):
         return "denied"
     if any(result.is_error for result, _ in told):
         return "error"

@@ -143,7 +143,8 @@ def traits(store: Store, ids: Sequence[str]) -> dict[str, Traits]:
     """What the list shows beside the `sessions` view's columns."""
     chosen = f"session_id IN ({placeholders(ids)})"
     flags = (
-        f"SELECT session_id, 'error' FROM internal.results WHERE is_error AND {chosen}",
+        f"SELECT session_id, 'error' FROM internal.results WHERE is_error AND NOT denied AND {chosen}",
+        f"SELECT session_id, 'denied' FROM internal.results WHERE denied AND {chosen}",
         f"SELECT session_id, 'error' FROM internal.steps WHERE status = 'error' AND {chosen}",
         f"SELECT session_id, refusal FROM internal.steps WHERE refusal IN ('loop', 'budget') AND {chosen}",
         f"SELECT session_id, 'loop' FROM internal.alerts WHERE kind = 'loop' AND {chosen}",

@@ -61,6 +61,11 @@ def test_a_miss_or_an_unused_step_fails_a_program_that_passed(shared, chat, line
     assert (done.returncode, said in done.stderr) == (1, True)
 
 
+def test_a_failed_replay_of_last_names_the_recording_to_try_again(shared, chat):
+    done = shared.cli("replay", "last", "--", *APP, input="other\n")
+    assert f"To try again, replay {chat}." in done.stderr
+
+
 def test_drift_is_reported_and_the_programs_exit_code_is_kept(shared, chat):
     script = f"exec(open({str(APP[1])!r}).read()); raise SystemExit(7)"
     done = shared.cli(

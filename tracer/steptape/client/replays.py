@@ -47,6 +47,8 @@ class Drift(Struct, frozen=True):
 
 
 class ReplayDetails(Struct, frozen=True):
+    recording: str
+    """The recorded session's id."""
     counts: ReplayCounts
     misses: tuple[Miss, ...]
     """The earliest ones, those that went live included."""

@@ -105,6 +105,8 @@ def replay(
         details = api.replay_details(new.id)
     for line in details.summary():
         output.note(line)
+    if source == "last" and (code or not details.faithful):
+        output.note(f"`last` now means this replay. To try again, replay {details.recording}.")
     raise typer.Exit(code or int(not details.faithful))
 
 

@@ -90,7 +90,7 @@ async def replay_counts(caller: Reader, services: TheServices, replay: str) -> R
 
 @router.get("/replays/{replay}/details")
 async def replay_details(caller: Reader, services: TheServices, replay: str) -> Response:
-    """The `counts`, with the `misses`, the `drift` and the `unused` steps."""
+    """The `recording`'s id and the `counts`, with the `misses`, the `drift` and the `unused` steps."""
     return _reply(await services.replays.details(await services.replays.find(replay, caller)))
 
 

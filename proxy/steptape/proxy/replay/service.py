@@ -141,6 +141,7 @@ class Replays:
         unused = _unused(replay, {one.step_id for one in served})
         live, missed = await cursors.total(replay.id, "live"), await cursors.total(replay.id, "missed")
         return ReplayDetails(
+            replay.plan.recording,
             ReplayCounts(len(served), live, missed, len(unused)),
             tuple(await cursors.misses(replay.id)),
             tuple(one.drift for one in served if one.drift),

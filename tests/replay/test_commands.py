@@ -7,6 +7,7 @@ from pathlib import Path
 import duckdb
 import pytest
 
+from steptape.tracer.errors import InputError
 from tests.replay.runs import record
 from tests.support import Say, steptape, weather
 
@@ -113,3 +114,20 @@ def test_views_are_exported_and_formulas_stay_text(shared, tmp_path):
     rows = duckdb.read_parquet(str(tmp_path / "steps.parquet")).select("session_id, query, text").fetchall()
     assert (session, "=1+1", weather.ANSWER) in rows
     assert ".jsonl" in shared.cli("export", "--view", "steps", "-o", tmp_path / "steps.xlsx").stderr
+
+
+def test_an_export_follows_a_link_and_explains_a_bad_target(shared, chat, tmp_path, monkeypatch):
+    link, file = tmp_path / "link.tape", tmp_path / "file.tape"
+    link.symlink_to(file)
+    shared.api.save_tape(chat, link)
+    assert link.is_symlink() and file.read_bytes() == shared.api.export_tape(chat)
+    monkeypatch.chdir(tmp_path)
+    for target in Path(), file / "within.tape", Path("no", "folder.tape"):
+        with pytest.raises(InputError, match="Cannot write"):
+            shared.api.save_tape(chat, target)
+    assert sorted(tmp_path.iterdir()) == [file, link]
+
+
+def test_a_name_that_no_file_could_have_is_looked_up_as_a_session(shared, chat):
+    done = shared.cli("diff", chat, "x" * 300)
+    assert (done.returncode, "There is no session" in done.stderr) == (2, True)

@@ -168,15 +168,11 @@ class ControlClient:
 
     def download(self, method: str, path: str, target: Path) -> None:
         """Write a route's reply to a file, which is replaced only once the whole reply has come."""
-        draft = target.with_name(f".{target.name}.part")
         try:
-            with self.stream(method, path) as reply, draft.open("wb") as file:
+            with self.stream(method, path) as reply, _drafted(target) as draft, draft.open("wb") as file:
                 file.writelines(reply.iter_bytes())
-            draft.replace(target)
         except OSError as error:
             raise errors.InputError(f"Cannot write {target}: {error.strerror}.") from None
-        finally:
-            draft.unlink(missing_ok=True)
 
     @contextmanager
     def stream(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
@@ -196,6 +192,20 @@ class ControlClient:
             return errors.UnavailableError(f"{self.url} answered {reply.status_code} {reply.reason_phrase}.")
         other = errors.UnavailableError if reply.is_server_error else errors.InputError
         return ERRORS.get(reply.status_code, other)(message)
+
+
+@contextmanager
+def _drafted(target: Path) -> Iterator[Path]:
+    """Where to write. A link, pipe or device, such as /dev/stdout, must not be replaced by a file."""
+    if target.is_symlink() or (target.exists() and not target.is_file()):
+        yield target
+        return
+    draft = target.with_name(f".{target.name}.part")
+    try:
+        yield draft
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _quoted(reference: str) -> str:

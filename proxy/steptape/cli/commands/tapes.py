@@ -1,3 +1,4 @@
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -80,4 +81,5 @@ def import_(
 
 
 def is_tape(argument: str) -> bool:
-    return argument.lower().endswith(".tape") or (argument != "last" and Path(argument).is_file())
+    is_file = os.path.isfile(argument)  # noqa: PTH113 - Path raises for a name that is too long for a file
+    return argument.lower().endswith(".tape") or (is_file and argument != "last")

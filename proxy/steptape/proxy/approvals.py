@@ -106,7 +106,7 @@ class Approvals:
             if not undecided:
                 return await self._use(approvals)
             if time.time() >= undecided[0].expires_at:
-                late = f"it passes once if it is asked for again after: steptape approve {undecided[0].id}"
+                late = f"this session may make it once after: steptape approve {undecided[0].id}"
                 reason = f"nobody approved it within {self.timeout_s:g} s; {late}"
                 return undecided[0], Ruling("deny", undecided[0].rule, reason)
             await tick()

@@ -102,7 +102,9 @@ def test_a_reply_that_cannot_be_parsed_is_refused(start_proxy, provider, api, re
 def test_a_providers_error_passes_the_rules(start_proxy, provider):
     provider.queue(Raw([b"<html>Bad gateway</html>"], 502, {"content-type": "text/html"}))
     proxy = start_proxy(deny())
-    assert proxy.http.send(proxy.agent().request()).text == "<html>Bad gateway</html>"
+    agent = proxy.agent()
+    agent.add_query("Hi")
+    assert proxy.http.send(agent.request()).text == "<html>Bad gateway</html>"
 
 
 def test_generation_that_cannot_be_inspected_is_refused(start_proxy, provider):

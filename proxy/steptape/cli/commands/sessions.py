@@ -1,4 +1,5 @@
 import shutil
+import sys
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -110,7 +111,8 @@ def _tokens(row: Row) -> int | None:
 
 
 def _listed(row: Row) -> list[Any]:
-    room = max(shutil.get_terminal_size((124, 0)).columns - 64, 16)  # What the other columns leave.
+    # What the other columns leave. A pipe has no width, whatever COLUMNS says.
+    room = max(shutil.get_terminal_size().columns - 64, 16) if sys.stdout.isatty() else 60
     started = output.local_time(row["started_at"], "%m-%d %H:%M")
     label = brief(row["name"] or row["query"], room)
     cost = money(row["cost_usd"]) if _tokens(row) else None

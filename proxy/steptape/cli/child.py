@@ -9,22 +9,22 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from steptape.cli import output
-from steptape.client.environment import Routing, prefix_url, run_variables
-from steptape.client.marker import Run, marked
+from steptape.client.channel import Channel
+from steptape.client.environment import Routing, run_variables
+from steptape.client.marker import marked
 
 PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT")
 
 
 def run_child(
-    command: Sequence[str], run: Run, routing: Routing, extra: Mapping[str, str] | None = None
+    command: Sequence[str], run: Channel, routing: Routing, extra: Mapping[str, str] | None = None
 ) -> int:
     """Run it under `run.prefix` with our own stdin, stdout and stderr. Gives its exit code, as a shell would.
 
     `routing` is from `plan_routing`, and the server must already have been given its `upstreams`.
     """
-    base = prefix_url(run.url, run.prefix, run.token)
-    variables = run_variables(os.environ, routing, run.url, base, run.session)
+    variables = run_variables(os.environ, routing, run.url, run.base, run.session)
     with ExitStack() as stack:
         try:
             stack.enter_context(marked(run))
@@ -35,10 +35,15 @@ def run_child(
                 command, env={**os.environ, **variables, **(extra or {})}, close_fds=False
             )
         except OSError as error:
-            output.note(f"cannot run {command[0]}: {error.strerror}")
-            return 127 if isinstance(error, FileNotFoundError) else 126
+            return cannot_run(command, error)
         with signals_passed_to(child):
             return exit_code(child.wait())
+
+
+def cannot_run(command: Sequence[str], error: OSError) -> int:
+    """Say why, and give the exit code that a shell would."""
+    output.note(f"cannot run {command[0]}: {error.strerror}")
+    return 127 if isinstance(error, FileNotFoundError) else 126
 
 
 def exit_code(returncode: int) -> int:

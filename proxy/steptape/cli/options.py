@@ -20,6 +20,10 @@ Session = Annotated[str, typer.Argument(metavar="SESSION", help="An id, a unique
 Command = Annotated[
     list[str], typer.Argument(metavar="COMMAND", help="The program and its arguments, after `--`.")
 ]
+Ignore = Annotated[
+    list[str] | None,
+    typer.Option(metavar="PATTERN", help="Text that may differ: dates, uuids, tmp-paths or RE2. Repeatable."),
+]
 MaxSteps = Annotated[int | None, typer.Option("--max-steps", metavar="N", help="Model calls in a session.")]
 MaxTotalTokens = Annotated[
     int | None, typer.Option("--max-total-tokens", metavar="N", help="Input plus output tokens in a session.")

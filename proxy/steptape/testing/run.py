@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import pytest
 
 from steptape.client.api import ControlClient
+from steptape.client.channel import Channel
 from steptape.client.environment import dummy_keys, plan_routing, run_variables
-from steptape.client.marker import Run, marked
+from steptape.client.marker import marked
 from steptape.client.tools import wait_for_reports
 from steptape.proxy.config import FILE_NAME, load_settings
 from steptape.proxy.server import Server
@@ -137,7 +138,7 @@ def taped_run(server: Server, tape: Path, ignore: Sequence[str], record_again: b
         for name, value in run.env.items():
             patch.setenv(name, value)
         with suppress(OSError):  # only `steptape mcp` reads the mark
-            stack.enter_context(marked(Run(api.url, run.url.removeprefix(api.url), session)))
+            stack.enter_context(marked(Channel(api.url, run.url.removeprefix(api.url))))
         yield run
 
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from steptape.tracer.errors import InputError, RefusalError, SteptapeError, UnavailableError
 
@@ -34,6 +34,10 @@ class Channel(NamedTuple):
     @property
     def is_replay(self) -> bool:
         return self.prefix.split("/")[-2:-1] == ["r"]
+
+    @property
+    def session(self) -> str:
+        return unquote(self.prefix.rpartition("/")[2])
 
     @property
     def base(self) -> str:

@@ -57,7 +57,7 @@ def prefix_url(server_url: str, prefix: str, token: str | None = None) -> str:
 def run_variables(
     environ: Mapping[str, str], routing: Routing, server_url: str, base: str, session: str
 ) -> dict[str, str]:
-    """What to add to a program's environment. `base` is from `prefix_url`."""
+    """What to add to a program's environment. `base` is the run's URL, with its token and prefix."""
     variables = {name: base + path for name, path in routing.paths.items()}
     if is_loopback(server_url) and any(name.lower() in ("http_proxy", "all_proxy") for name in environ):
         exempt = environ.get("no_proxy") or environ.get("NO_PROXY")

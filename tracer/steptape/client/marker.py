@@ -5,24 +5,15 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 import psutil
 
+from steptape.client.channel import Channel
 from steptape.client.processes import ProcessId, sweep
 
 
-class Run(NamedTuple):
-    url: str
-    """The server's."""
-    prefix: str
-    """`/s/SESSION` or `/r/REPLAY`."""
-    session: str
-    token: str | None = None
-
-
 @contextmanager
-def marked(run: Run) -> Iterator[None]:
+def marked(run: Channel) -> Iterator[None]:
     """Leave a file, which only its owner can read, under the name of this process."""
     _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     sweep(_folder())
@@ -35,12 +26,12 @@ def marked(run: Run) -> Iterator[None]:
         path.unlink(missing_ok=True)
 
 
-def find_run() -> Run | None:
+def find_run() -> Channel | None:
     """The run of this process, or of its nearest ancestor that has one."""
     process = psutil.Process()
     for each in (process, *process.parents()):
         try:
-            return Run(**json.loads(_path(each.pid).read_bytes()))
+            return Channel(**json.loads(_path(each.pid).read_bytes()))
         except (OSError, psutil.Error):
             continue
     return None

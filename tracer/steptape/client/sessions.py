@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 from steptape.client.channel import Channel
 
@@ -20,7 +20,7 @@ class Session:
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self.id = unquote(channel.prefix.rpartition("/")[2])
+        self.id = channel.session
 
     def url(self, path: str) -> str:
         """As in `url("openai/v1")`, `url("anthropic")` or `url("mcp/files")`."""

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from steptape.cli import output
-from steptape.cli.commands.tapes import Ignore, is_tape
+from steptape.cli.commands.tapes import is_tape
 from steptape.cli.connection import connect
-from steptape.cli.options import AsJson, Config, Data, Url
+from steptape.cli.options import AsJson, Config, Data, Ignore, Url
 
 if TYPE_CHECKING:
     from steptape.tracer.diff import Change, SessionDiff, StepPair, StepSide

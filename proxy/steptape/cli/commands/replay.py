@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from steptape.cli import output
-from steptape.cli.commands.tapes import Ignore, is_tape
+from steptape.cli.commands.tapes import is_tape
 from steptape.cli.connection import connect_for_program
 from steptape.cli.options import (
     AsJson,
     Command,
     Config,
     Data,
+    Ignore,
     MaxCost,
     MaxSteps,
     MaxTotalTokens,
@@ -73,8 +74,8 @@ def replay(
     Exits as the program does, or with 1 if a request had no match or a recorded step went unused.
     """
     from steptape.cli.child import run_child
+    from steptape.client.channel import Channel
     from steptape.client.environment import dummy_keys
-    from steptape.client.marker import Run
     from steptape.tracer.tapes import read_tape_file
 
     tape = read_tape_file(Path(source)) if is_tape(source) else None
@@ -100,7 +101,7 @@ def replay(
         )
         for warning in api.replay_details(new.id).warnings():
             output.note(warning)
-        run = Run(api.url, f"/r/{new.id}", new.session, api.token)
+        run = Channel(api.url, f"/r/{new.id}", api.token)
         code = run_child(command, run, routing, dummy_keys() if strict else None)
         details = api.replay_details(new.id)
     for line in details.summary():

@@ -11,10 +11,6 @@ from steptape.cli.connection import connect
 from steptape.cli.options import AsJson, Config, Data, Url
 from steptape.tracer.errors import InputError
 
-Ignore = Annotated[
-    list[str] | None,
-    typer.Option(metavar="PATTERN", help="Text that may differ: dates, uuids, tmp-paths or RE2. Repeatable."),
-]
 VIEW_FORMATS = ("parquet", "csv", "jsonl")
 
 

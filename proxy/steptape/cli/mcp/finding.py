@@ -46,8 +46,7 @@ class Finder:
 
 
 def _run(given: Channel | None) -> Channel | None:
-    marked = find_run()
-    ancestor = Channel(marked.url, marked.prefix, marked.token) if marked else None
+    ancestor = find_run()
     if given is None or not given.prefix or (ancestor and ancestor.is_replay and not given.is_replay):
         return ancestor
     return ancestor if ancestor and ancestor[:2] == given[:2] else given

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import IO, NamedTuple
 
 from steptape.cli import output
-from steptape.cli.child import exit_code, signals_passed_to
+from steptape.cli.child import cannot_run, exit_code, signals_passed_to
 from steptape.cli.mcp.finding import Finder
 from steptape.cli.mcp.liaison import Liaison, Pending, Verdict
 from steptape.tracer.formats import mcp
@@ -29,8 +29,7 @@ def wrap(name: str, command: Sequence[str], finder: Finder) -> int:
     try:
         child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     except OSError as error:
-        output.note(f"cannot run {command[0]}: {error.strerror}")
-        return 127 if isinstance(error, FileNotFoundError) else 126
+        return cannot_run(command, error)
     with signals_passed_to(child):
         try:
             if not finder.run:

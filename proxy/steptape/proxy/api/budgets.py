@@ -1,10 +1,9 @@
 import asyncio
 import time
 
-import msgspec
 from fastapi import APIRouter, Response
 
-from steptape.proxy.api.common import TheServices, Viewer, json_reply
+from steptape.proxy.api.common import TheServices, Viewer, struct_reply
 from steptape.proxy.budgets import BudgetUse
 from steptape.proxy.meters import Spender
 from steptape.tracer.store import listings
@@ -39,4 +38,4 @@ async def budget_use(_: Viewer, services: TheServices, session: str | None = Non
         )
         uses += await services.budgets.use(spender)
     distinct = {(use.name, use.per, use.window, use.subject, use.limit): use for use in uses}
-    return json_reply(msgspec.to_builtins(list(distinct.values())))
+    return struct_reply(list(distinct.values()))

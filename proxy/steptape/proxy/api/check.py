@@ -1,8 +1,7 @@
-import msgspec
 from fastapi import APIRouter, Response
 from pydantic import Field, NonNegativeFloat
 
-from steptape.proxy.api.common import Body, TheServices, Viewer, json_reply
+from steptape.proxy.api.common import Body, TheServices, Viewer, struct_reply
 from steptape.proxy.dry_run import what_would_happen
 from steptape.proxy.settings import Budget, Count, Loops, Section, Settings, Tools
 from steptape.tracer.store import listings
@@ -37,4 +36,4 @@ def check(_: Viewer, services: TheServices, body: Trial) -> Response:
     reads_requests = tools.validate_arguments or tools.pin
     steps = [step for session_id in ids for step in store.steps(session_id, exchanges=reads_requests)]
     findings = what_would_happen(Settings.model_construct(**dict(body.settings)), steps)
-    return json_reply({"sessions": len(ids), "findings": msgspec.to_builtins(findings)})
+    return struct_reply({"sessions": len(ids), "findings": findings})

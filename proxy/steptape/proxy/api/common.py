@@ -8,6 +8,7 @@ import asyncio
 from typing import Annotated, Any
 from urllib.parse import unquote
 
+import msgspec
 from fastapi import Depends, Path, Request, Response
 from pydantic import BaseModel, ConfigDict
 
@@ -63,3 +64,7 @@ Admin = Annotated[Caller, requires()]
 def json_reply(value: Any, status: int = 200) -> Response:
     """For large answers: made in the route's own thread, where FastAPI would walk it on the event loop."""
     return Response(dumps_exact(value), status, media_type="application/json")
+
+
+def struct_reply(value: Any) -> Response:
+    return json_reply(msgspec.to_builtins(value))

@@ -1,7 +1,6 @@
 import asyncio
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-import msgspec
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field, SecretStr
 
@@ -15,8 +14,8 @@ from steptape.proxy.api.common import (
     SessionReference,
     TheServices,
     Viewer,
-    json_reply,
     requires,
+    struct_reply,
 )
 from steptape.proxy.api.sessions import check_upstreams
 from steptape.proxy.inbound import AppGoneError, read_body
@@ -85,13 +84,13 @@ async def create_replay(caller: App, services: TheServices, body: NewReplay) -> 
 async def replay_counts(caller: Reader, services: TheServices, replay: str) -> Response:
     """`{"served", "live", "missed", "unused"}`, as counts."""
     details = await services.replays.details(await services.replays.find(replay, caller))
-    return _reply(details.counts)
+    return struct_reply(details.counts)
 
 
 @router.get("/replays/{replay}/details")
 async def replay_details(caller: Reader, services: TheServices, replay: str) -> Response:
     """The `recording`'s id and the `counts`, with the `misses`, the `drift` and the `unused` steps."""
-    return _reply(await services.replays.details(await services.replays.find(replay, caller)))
+    return struct_reply(await services.replays.details(await services.replays.find(replay, caller)))
 
 
 @router.post("/sessions/{session}/rerun")
@@ -102,7 +101,7 @@ async def rerun_step(caller: Admin, services: TheServices, session_id: SessionId
     )
     key = body.key.get_secret_value().strip() if body.key else None
     upstreams = await _upstreams(caller, services, session_id, body)
-    return _reply(await rerun(services, session_id, options, caller, key, body.upstream, upstreams))
+    return struct_reply(await rerun(services, session_id, options, caller, key, body.upstream, upstreams))
 
 
 @router.get("/diff")
@@ -112,7 +111,7 @@ def diff(
     """How session `b` differs from session `a`."""
     store = services.store
     left, right = (store.steps(store.resolve_session(session), exchanges=True) for session in (a, b))
-    return _reply(diff_sessions(left, right, ignore or ()))
+    return struct_reply(diff_sessions(left, right, ignore or ()))
 
 
 @router.get("/sessions/{session}/tape")
@@ -158,7 +157,3 @@ async def _upstreams(caller: Caller, services: Services, session_id: str, body: 
         return (await services.sessions.state(session_id)).upstreams
     check_upstreams(caller, body.upstreams)
     return body.upstreams
-
-
-def _reply(value: Any) -> Response:
-    return json_reply(msgspec.to_builtins(value))

@@ -131,3 +131,12 @@ def test_an_export_follows_a_link_and_explains_a_bad_target(shared, chat, tmp_pa
 def test_a_name_that_no_file_could_have_is_looked_up_as_a_session(shared, chat):
     done = shared.cli("diff", chat, "x" * 300)
     assert (done.returncode, "There is no session" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("mask", [True, False])
+def test_a_tape_that_held_a_secret_is_the_same_as_its_session(shared, tmp_path, mask):
+    shared.provider.script = lambda asked: Say("Noted.")
+    session, tape = shared.agent().ask(f"My key is sk-ant-api03-{'Ab3' * 30}").session, tmp_path / "a.tape"
+    shared.api.save_tape(session, tape, mask=mask)
+    assert (b"[REDACTED]" in tape.read_bytes()) == mask
+    assert shared.cli("diff", tape, session).returncode == 0

@@ -1,7 +1,6 @@
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
@@ -12,6 +11,8 @@ from steptape.cli.options import AsJson, Config, Data, Ignore, Url
 
 if TYPE_CHECKING:
     from steptape.tracer.diff import Change, SessionDiff, StepPair, StepSide
+    from steptape.tracer.records import StepRecord
+    from steptape.tracer.tapes import Tape
 
 MARKS = {"same": " ", "changed": "~", "added": "+", "removed": "-"}
 TOTALS = (
@@ -39,20 +40,30 @@ def diff(
     from steptape.tracer.diff import diff_sessions
     from steptape.tracer.tapes import load_tape, read_tape_file
 
-    tapes = {source: read_tape_file(Path(source)) for source in (a, b) if is_tape(source)}
-    with ExitStack() as stack:
-        if tapes.keys() != {a, b}:
-            api = stack.enter_context(connect(url, data, config))
-        if tapes:  # they are compared here, so that looking at a tape does not import it
-            left, right = (load_tape(tapes[one] if one in tapes else api.export_tape(one)) for one in (a, b))
-            result = diff_sessions(left.steps, right.steps, ignore or ())
-        else:
-            result = api.diff(a, b, ignore or ())
+    # Tapes are compared here, so that looking at one does not import it.
+    tapes = {source: load_tape(read_tape_file(Path(source))) for source in (a, b) if is_tape(source)}
+    if tapes.keys() == {a, b}:
+        result = diff_sessions(tapes[a].steps, tapes[b].steps, ignore or ())
+    else:
+        with connect(url, data, config) as api:
+            if tapes:
+                left, right = (_masked(tapes.get(one) or load_tape(api.export_tape(one))) for one in (a, b))
+                result = diff_sessions(left, right, ignore or ())
+            else:
+                result = api.diff(a, b, ignore or ())
     if as_json:
         output.print_json(msgspec.to_builtins(result))
     else:
         _print(result, ignore or ())
     raise typer.Exit(int(not result.same))
+
+
+def _masked(tape: "Tape") -> list["StepRecord"]:
+    """A session's export is masked, and the tape beside it may not be."""
+    from steptape.tracer.redaction import SECRET_PATTERNS, Redactor
+
+    secrets = Redactor(SECRET_PATTERNS)
+    return [cast("StepRecord", secrets.record(step)) for step in tape.steps]
 
 
 def _print(result: "SessionDiff", ignore: Sequence[str]) -> None:

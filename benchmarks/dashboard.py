@@ -29,10 +29,16 @@ Figure = tuple[str, float, float | None]
 """What was timed, its milliseconds, and its target."""
 
 # Resolves, once a frame that has the selector is painted, to the time since `start`.
+# Looking at every frame would keep the browser drawing, on the cores that the server needs.
 UNTIL_PAINTED = """([selector, count, start]) => new Promise((resolve) => {
-    const look = () => document.querySelectorAll(selector).length >= count
-        ? setTimeout(() => resolve(performance.now() - start)) : requestAnimationFrame(look);
-    requestAnimationFrame(look);
+    const look = () => {
+        if (document.querySelectorAll(selector).length < count) return;
+        changes.disconnect();
+        requestAnimationFrame(() => setTimeout(() => resolve(performance.now() - start)));
+    };
+    const changes = new MutationObserver(look);
+    changes.observe(document, {childList: true, attributes: true, subtree: true});
+    look();
 })"""
 
 

@@ -33,7 +33,7 @@ def check(_: Viewer, services: TheServices, body: Trial) -> Response:
         ids = [row["id"] for row in listings.latest_sessions(store, LATEST_SESSIONS)]
     else:
         ids = [store.resolve_session(body.session)]
-    reads_requests = tools.validate_arguments or tools.pin
-    steps = [step for session_id in ids for step in store.steps(session_id, exchanges=reads_requests)]
+    reads_bodies = bool(tools.rules) or tools.validate_arguments or tools.pin
+    steps = [step for session_id in ids for step in store.steps(session_id, exchanges=reads_bodies)]
     findings = what_would_happen(Settings.model_construct(**dict(body.settings)), steps)
     return struct_reply({"sessions": len(ids), "findings": findings})

@@ -9,7 +9,7 @@ import termios
 import duckdb
 import pytest
 
-from steptape.proxy.address import read_address
+from steptape.proxy.serving.address import read_address
 from tests.support import Provider, Proxy, Say, steptape
 
 

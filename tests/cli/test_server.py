@@ -10,9 +10,9 @@ from dataclasses import replace
 import httpx
 import pytest
 
-from steptape.proxy.address import read_address
 from steptape.proxy.config import load_settings
-from steptape.proxy.server import Server
+from steptape.proxy.serving.address import read_address
+from steptape.proxy.serving.server import Server
 from steptape.tracer.errors import ConfigError, ConflictError
 from tests.support import Agent, Provider, Proxy, Say, wait_for
 
@@ -130,7 +130,7 @@ def test_using_steptape_as_a_forward_proxy_gets_a_hint(served):
     [
         ("import steptape.cli.main", {"pydantic", "httpx", "duckdb", "rich", "uvicorn"}),
         (
-            "import httpx; from steptape.proxy import config, server\n"
+            "import httpx; from steptape.proxy import config; from steptape.proxy.serving import server\n"
             "with server.Server(config.load_settings({'port': 0})) as s:\n"
             "    httpx.get(s.url + '/healthz').raise_for_status()",
             {"fastapi", "dash", "apprise", "psycopg"},

@@ -8,7 +8,7 @@ import steptape.client
 from steptape.cli.main import app
 from steptape.proxy.api.app import ROUTERS
 from steptape.proxy.config_errors import setting_names
-from steptape.proxy.upstreams import BUILT_IN_URLS
+from steptape.proxy.relay.upstreams import BUILT_IN_URLS
 
 VIEWS = ("sessions", "steps", "tool_calls", "alerts", "approvals", "skills", "agents", "alert_deliveries")
 

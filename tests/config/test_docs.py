@@ -6,7 +6,7 @@ from pathlib import Path
 from steptape.client.environment import VENDORS
 from steptape.proxy.config import load_settings
 from steptape.proxy.config_errors import setting_names
-from steptape.proxy.upstreams import BUILT_IN_URLS
+from steptape.proxy.relay.upstreams import BUILT_IN_URLS
 from tests.compat.surface import commands, routes
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from steptape.proxy.address import read_address
+from steptape.proxy.serving.address import read_address
 from tests.support import free_port, steptape, wait_for
 
 DOCKERFILE = (Path(__file__).resolve().parents[2] / "Dockerfile").read_text()

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from steptape.proxy import transfer
+from steptape.proxy.relay import transfer
 from tests.support import APIS, SDKS, Call, Say, in_order, run_sdk, wait_for
 
 EMAIL = Call("send_email", {"to": "ana@example.org"})

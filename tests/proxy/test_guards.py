@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from steptape.proxy.policy import Policy
+from steptape.proxy.guards.policy import Policy
 from steptape.proxy.settings import Tools
 from steptape.tracer.conversation import Tool, ToolCall
 from tests.support import APIS, EVENT_STREAM, SDKS, Call, Raw, Say, in_order, run_sdk, weather

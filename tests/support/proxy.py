@@ -103,7 +103,7 @@ class Proxy:
         self.start()
 
     def _configure(self, config):
-        from steptape.proxy.upstreams import BUILT_IN_URLS
+        from steptape.proxy.relay.upstreams import BUILT_IN_URLS
 
         values = tomllib.loads(config) if isinstance(config, str) else dict(config)
         given = values.get("upstreams", {})
@@ -116,14 +116,14 @@ class Proxy:
 
     def _start_thread(self):
         from steptape.proxy.config import load_settings
-        from steptape.proxy.server import Server
+        from steptape.proxy.serving.server import Server
 
         self.server = Server(load_settings({"data": self.data, "port": self._port}, self.config_file))
         self.server.start()
         return self.server.url
 
     def _start_process(self):
-        from steptape.proxy.address import read_address
+        from steptape.proxy.serving.address import read_address
 
         flags = ["--data", self.data, "--config", self.config_file, "--port", str(self._port)]
         with self.log_file.open("ab") as log:

@@ -12,7 +12,7 @@ from steptape.tracer.errors import ConfigError
 if TYPE_CHECKING:
     from steptape.client.api import ControlClient
     from steptape.client.environment import Routing
-    from steptape.proxy.address import Address
+    from steptape.proxy.serving.address import Address
     from steptape.proxy.settings import Settings
 
 
@@ -60,7 +60,7 @@ def _reach(
 
 def _reconcile(settings: "Settings", address: "Address") -> dict[str, str]:
     """The server may have been started from another project's folder. Gives the upstreams to override."""
-    from steptape.proxy.address import digests
+    from steptape.proxy.serving.address import digests
 
     own = digests(settings)
     # The user chose the settings of `serve`, but may not even know of another command's server.
@@ -73,7 +73,7 @@ def _reconcile(settings: "Settings", address: "Address") -> dict[str, str]:
         )
     if not (names := [key.removeprefix("upstreams.") for key in differing if key not in policy]):
         return {}
-    from steptape.proxy.upstreams import BUILT_IN_URLS
+    from steptape.proxy.relay.upstreams import BUILT_IN_URLS
 
     urls = {**BUILT_IN_URLS, **{name: upstream.url for name, upstream in settings.upstreams.items()}}
     return {name: urls[name] for name in names if name in urls}

@@ -17,7 +17,7 @@ from pathlib import Path
 from steptape.cli import output
 from steptape.cli.process import set_up_process
 from steptape.client.processes import ProcessId, sweep
-from steptape.proxy.address import Address, read_address
+from steptape.proxy.serving.address import Address, read_address
 from steptape.proxy.settings import Settings
 from steptape.tracer.errors import ConfigError, SteptapeError, UnavailableError
 
@@ -117,7 +117,7 @@ def _start(data: Path, config_file: Path | None) -> Address:
 def _serve(data: Path, config_file: Path | None) -> None:
     from steptape.cli.serving import dashboard, prepare_process, stop_on_signals
     from steptape.proxy.config import load_settings
-    from steptape.proxy.server import Server
+    from steptape.proxy.serving.server import Server
 
     # With no lease left, nobody is waiting for a request that is still under way.
     flags = {"data": data, "host": "127.0.0.1", "port": 0, "limits": {"shutdown_timeout_s": 2}}

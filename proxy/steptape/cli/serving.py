@@ -5,9 +5,9 @@ import signal
 import sys
 from contextlib import suppress
 
-from steptape.proxy.asgi import ASGIApp
-from steptape.proxy.server import Server
 from steptape.proxy.services import Services
+from steptape.proxy.serving.asgi import ASGIApp
+from steptape.proxy.serving.server import Server
 
 
 def dashboard(services: Services, url: str) -> ASGIApp:

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from steptape.proxy.guards import calls_to_judge
-from steptape.proxy.meters import Spender, configured_budgets, meters_for
-from steptape.proxy.policy import Policy
+from steptape.proxy.budgets.meters import Spender, configured_budgets, meters_for
+from steptape.proxy.guards.policy import Policy
+from steptape.proxy.guards.service import calls_to_judge
 from steptape.proxy.sessions import SessionState
 from steptape.proxy.settings import Settings
 from steptape.tracer import jsontext, loops

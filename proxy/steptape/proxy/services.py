@@ -5,23 +5,23 @@ import contextlib
 import time
 from collections.abc import AsyncIterator
 
-from steptape.proxy.access import Access
-from steptape.proxy.alert_targets import targets_from
-from steptape.proxy.alerts import Alerts
-from steptape.proxy.approvals import Approvals
-from steptape.proxy.budgets import Budgets
+from steptape.proxy.alerts.service import Alerts
+from steptape.proxy.alerts.targets import targets_from
+from steptape.proxy.budgets.service import Budgets
 from steptape.proxy.faults import Faults
-from steptape.proxy.guards import Guards
+from steptape.proxy.guards.approvals import Approvals
+from steptape.proxy.guards.service import Guards
 from steptape.proxy.linking.linker import Linker
 from steptape.proxy.live.base import LiveState
 from steptape.proxy.live.memory import MemoryLiveState
-from steptape.proxy.pipeline import Pipeline
 from steptape.proxy.recorder import Recorder
+from steptape.proxy.relay.pipeline import Pipeline
+from steptape.proxy.relay.upstreams import Upstreams
 from steptape.proxy.replay.service import Replays
+from steptape.proxy.serving.access import Access
 from steptape.proxy.sessions import DAY_S, Sessions
 from steptape.proxy.settings import Settings
 from steptape.proxy.tools.routes import tool_routes
-from steptape.proxy.upstreams import Upstreams
 from steptape.tracer.errors import ConfigError
 from steptape.tracer.pricing import Pricer, Rates
 from steptape.tracer.redaction import Redactor

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from steptape.proxy.server import Server
+    from steptape.proxy.serving.server import Server
     from steptape.testing.run import TapedRun
 
 _RUN = pytest.StashKey["TapedRun"]()

@@ -14,7 +14,7 @@ from steptape.client.environment import dummy_keys, plan_routing, run_variables
 from steptape.client.marker import marked
 from steptape.client.tools import wait_for_reports
 from steptape.proxy.config import FILE_NAME, load_settings
-from steptape.proxy.server import Server
+from steptape.proxy.serving.server import Server
 from steptape.proxy.settings import Alerts
 from steptape.tracer import jsontext
 from steptape.tracer.errors import SteptapeError, UnreadableError

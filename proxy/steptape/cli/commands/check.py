@@ -21,8 +21,8 @@ def check(
 
     Reports what the rules, budgets and loop limits would have done. It changes nothing.
     """
-    from steptape.proxy.address import POLICY, read_address
     from steptape.proxy.config import find_config_file, load_settings
+    from steptape.proxy.serving.address import POLICY, read_address
     from steptape.tracer.store.folder import DATABASE_FILE
 
     settings = load_settings({"data": data}, config)

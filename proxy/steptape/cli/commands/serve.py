@@ -26,7 +26,7 @@ def serve(
     from steptape.cli.on_demand import turn_to_serve
     from steptape.cli.serving import dashboard, prepare_process, stop_on_signals
     from steptape.proxy.config import find_config_file, load_settings
-    from steptape.proxy.server import Server
+    from steptape.proxy.serving.server import Server
 
     flags = {
         "host": host,

@@ -14,9 +14,9 @@ from steptape.cli.demo import everyday, guarded, team, weather_server
 from steptape.cli.demo.stage import Scene, Stage
 from steptape.cli.scripted import Answer, Provider
 from steptape.cli.serving import dashboard
-from steptape.proxy.server import Server
+from steptape.proxy.relay.upstreams import BUILT_IN_URLS
+from steptape.proxy.serving.server import Server
 from steptape.proxy.settings import Settings
-from steptape.proxy.upstreams import BUILT_IN_URLS
 
 SCENES = (
     Scene("Weather in two cities", everyday.weather),

@@ -25,7 +25,7 @@ class Finder:
         if self.run:
             return self.run
         from steptape.cli.connection import token_of
-        from steptape.proxy.address import read_address
+        from steptape.proxy.serving.address import read_address
 
         address = None if self._url else read_address(self._settings.data)
         url = self._url or (address.url if address and not address.on_demand else None)
@@ -34,7 +34,7 @@ class Finder:
     @property
     def has_rules(self) -> bool:
         """Whether the settings that are at hand would have a server check calls."""
-        from steptape.proxy.policy import Policy
+        from steptape.proxy.guards.policy import Policy
 
         return Policy(self._settings.tools).is_active
 

@@ -4,8 +4,8 @@ import time
 from fastapi import APIRouter, Response
 
 from steptape.proxy.api.common import TheServices, Viewer, struct_reply
-from steptape.proxy.budgets import BudgetUse
-from steptape.proxy.meters import Spender
+from steptape.proxy.budgets.meters import Spender
+from steptape.proxy.budgets.service import BudgetUse
 from steptape.tracer.store import listings
 
 router = APIRouter(prefix="/api", tags=["Budgets"])

@@ -5,7 +5,6 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field, SecretStr
 
 from steptape.client.replays import OnMiss
-from steptape.proxy.access import Caller
 from steptape.proxy.api.common import (
     Admin,
     App,
@@ -18,11 +17,12 @@ from steptape.proxy.api.common import (
     struct_reply,
 )
 from steptape.proxy.api.sessions import check_upstreams
-from steptape.proxy.inbound import AppGoneError, read_body
+from steptape.proxy.relay.inbound import AppGoneError, read_body
 from steptape.proxy.replay import tapes
 from steptape.proxy.replay.plan import Options
 from steptape.proxy.replay.rerun import rerun
 from steptape.proxy.services import Services
+from steptape.proxy.serving.access import Caller
 from steptape.proxy.settings import Caps, HttpUrl, UpstreamName
 from steptape.tracer.diff import diff_sessions
 from steptape.tracer.errors import InputError, NotFoundError, TooLargeError

@@ -3,8 +3,8 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Response
 from pydantic import ConfigDict, Field
 
-from steptape.proxy.access import Caller
 from steptape.proxy.api.common import Admin, App, Body, SessionId, TheServices, Viewer, json_reply
+from steptape.proxy.serving.access import Caller
 from steptape.proxy.settings import Caps, HttpUrl, UpstreamName
 from steptape.tracer.errors import ForbiddenError
 from steptape.tracer.store import listings

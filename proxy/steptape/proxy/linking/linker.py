@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from steptape.proxy.inbound import clean_label
 from steptape.proxy.linking.family import Family
 from steptape.proxy.linking.open_calls import OpenCalls
 from steptape.proxy.linking.repeats import Repeats
 from steptape.proxy.linking.replies import Found, Replies
 from steptape.proxy.live.base import LiveState, Space
 from steptape.proxy.recorder import Recorder
+from steptape.proxy.relay.inbound import clean_label
+from steptape.proxy.relay.step import Step
 from steptape.proxy.sessions import DAY_S, Sessions
-from steptape.proxy.step import Step
 from steptape.tracer import loops
 from steptape.tracer.conversation import Message, Request
 from steptape.tracer.grouping import agents, keys, turns

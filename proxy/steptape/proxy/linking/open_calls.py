@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from steptape.proxy.linking.replies import Replies
 from steptape.proxy.live.base import LiveState, Space
-from steptape.proxy.step import Step
+from steptape.proxy.relay.step import Step
 from steptape.tracer import jsontext
 from steptape.tracer.conversation import ToolCall
 from steptape.tracer.errors import UnreadableError

@@ -5,7 +5,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from steptape.proxy.live.base import LiveState, Space
-from steptape.proxy.step import Step
+from steptape.proxy.relay.step import Step
 from steptape.tracer.grouping.agents import client_ids
 from steptape.tracer.grouping.lines import Line, Place
 from steptape.tracer.hashing import short_hash

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from steptape.proxy.alerts import Alerts
+from steptape.proxy.alerts.service import Alerts
 from steptape.proxy.live.base import LiveState, Space
 from steptape.proxy.live.durable import Durable
 from steptape.proxy.recorder import Recorder

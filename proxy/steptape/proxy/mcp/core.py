@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from steptape.proxy.inbound import AppGoneError, Inbound
 from steptape.proxy.live.base import Space
 from steptape.proxy.mcp.catalog import Catalog
 from steptape.proxy.mcp.gate import Gate, Tick
+from steptape.proxy.relay.inbound import AppGoneError, Inbound
 from steptape.proxy.replay.recording import Entry
 from steptape.proxy.tools.runs import JSON, Ending, Seat, ToolRun
 from steptape.proxy.tools.steps import ToolSteps, patience_s

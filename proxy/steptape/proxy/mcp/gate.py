@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from steptape.proxy.guards import denial
-from steptape.proxy.inbound import AppGoneError
+from steptape.proxy.guards.policy import Ruling
+from steptape.proxy.guards.service import denial
 from steptape.proxy.mcp.catalog import Catalog
-from steptape.proxy.policy import Ruling
+from steptape.proxy.relay.inbound import AppGoneError
 from steptape.proxy.tools.runs import ToolRun
 from steptape.tracer import jsontext
 from steptape.tracer.conversation import ToolCall

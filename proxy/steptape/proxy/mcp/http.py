@@ -6,12 +6,12 @@ import time
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
-from steptape.proxy.downstream import Downstream
-from steptape.proxy.encodings import Decoder, body_too_large
-from steptape.proxy.inbound import AppGoneError, Inbound, header_text
 from steptape.proxy.mcp.core import Core, Visit
+from steptape.proxy.relay.downstream import Downstream
+from steptape.proxy.relay.encodings import Decoder, body_too_large
+from steptape.proxy.relay.inbound import AppGoneError, Inbound, header_text
+from steptape.proxy.relay.upstreams import Source, Target
 from steptape.proxy.tools.runs import JSON
-from steptape.proxy.upstreams import Source, Target
 from steptape.tracer.errors import NotFoundError, SteptapeError, UnreadableError, UpstreamError
 from steptape.tracer.formats import mcp, sse
 from steptape.tracer.records import Headers, Response

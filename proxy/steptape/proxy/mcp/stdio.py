@@ -6,10 +6,10 @@ from urllib.parse import parse_qsl
 import msgspec
 from msgspec import Struct
 
-from steptape.proxy.downstream import Downstream
-from steptape.proxy.inbound import Inbound, clean_label
 from steptape.proxy.live.base import LiveState, Space
 from steptape.proxy.mcp.core import Core, Visit
+from steptape.proxy.relay.downstream import Downstream
+from steptape.proxy.relay.inbound import Inbound, clean_label
 from steptape.proxy.sessions import DAY_S
 from steptape.proxy.tools.runs import JSON, Seat
 from steptape.tracer import jsontext

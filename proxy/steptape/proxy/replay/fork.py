@@ -4,11 +4,11 @@ import asyncio
 
 from msgspec import structs
 
+from steptape.proxy.relay.step import Step
 from steptape.proxy.replay.edits import Edits
 from steptape.proxy.replay.history import with_history
 from steptape.proxy.replay.plan import Plan
 from steptape.proxy.replay.recording import Recording
-from steptape.proxy.step import Step
 from steptape.tracer.conversation import Request
 from steptape.tracer.formats.base import Document, WireFormat
 from steptape.tracer.store.base import Store

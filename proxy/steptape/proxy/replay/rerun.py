@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from steptape.client.replays import Rerun
-from steptape.proxy.access import Caller
-from steptape.proxy.downstream import Downstream
-from steptape.proxy.inbound import Inbound
+from steptape.proxy.relay.downstream import Downstream
+from steptape.proxy.relay.inbound import Inbound
 from steptape.proxy.replay.history import with_history
 from steptape.proxy.replay.plan import Options, make_plan
+from steptape.proxy.serving.access import Caller
 from steptape.tracer import jsontext
 from steptape.tracer.errors import InputError, NotFoundError
 from steptape.tracer.formats.credentials import key_header

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from msgspec import Struct, structs
 
 from steptape.client.replays import Drift, ReplayCounts, ReplayDetails
-from steptape.proxy.access import Caller
 from steptape.proxy.live.base import Space
 from steptape.proxy.live.durable import Durable
+from steptape.proxy.relay.step import Step
 from steptape.proxy.replay.cursor import Cursors, Served
 from steptape.proxy.replay.fork import go_live
 from steptape.proxy.replay.library import Library
@@ -18,9 +18,9 @@ from steptape.proxy.replay.misses import explain
 from steptape.proxy.replay.plan import Options, Plan, make_plan
 from steptape.proxy.replay.recording import Entry, Recording
 from steptape.proxy.replay.tool_forms import is_within, ran_a_tool
+from steptape.proxy.serving.access import Caller
 from steptape.proxy.sessions import DAY_S
 from steptape.proxy.settings import Caps
-from steptape.proxy.step import Step
 from steptape.tracer import matching
 from steptape.tracer.errors import InputError, NotFoundError, RefusalError
 from steptape.tracer.matching import Form, Ignore

@@ -3,8 +3,8 @@
 import time
 from typing import Any
 
-from steptape.proxy.downstream import Downstream
-from steptape.proxy.inbound import Inbound
+from steptape.proxy.relay.downstream import Downstream
+from steptape.proxy.relay.inbound import Inbound
 from steptape.proxy.tools.runs import JSON, Ending, Seat, ToolRun
 from steptape.proxy.tools.steps import ToolSteps, patience_s
 from steptape.tracer import jsontext

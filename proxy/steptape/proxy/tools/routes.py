@@ -3,11 +3,11 @@
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
-from steptape.proxy.downstream import Downstream
-from steptape.proxy.inbound import Inbound
 from steptape.proxy.mcp.core import Core
 from steptape.proxy.mcp.http import McpOverHttp
 from steptape.proxy.mcp.stdio import McpOverStdio
+from steptape.proxy.relay.downstream import Downstream
+from steptape.proxy.relay.inbound import Inbound
 from steptape.proxy.tools.functions import Functions
 from steptape.proxy.tools.steps import ToolSteps
 

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from steptape.proxy.inbound import Inbound
-from steptape.proxy.step import LOOKS_SECRET
+from steptape.proxy.relay.inbound import Inbound
+from steptape.proxy.relay.step import LOOKS_SECRET
 from steptape.tracer import jsontext
 from steptape.tracer.errors import RefusalKind
 from steptape.tracer.formats import functions

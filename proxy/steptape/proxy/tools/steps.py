@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from steptape.proxy.inbound import Inbound
 from steptape.proxy.linking.open_calls import Sought, scope_of
 from steptape.proxy.live.base import Space
+from steptape.proxy.relay.inbound import Inbound
 from steptape.proxy.replay.recording import Entry
 from steptape.proxy.replay.service import Replay
 from steptape.proxy.replay.tool_forms import tool_form

@@ -2,7 +2,7 @@ steptape tape 1
 
 [session]
 recorded_as: "anthropic"
-created_at: 1798206359.2679112
+created_at: 1798209305.5221248
 
 [step 0]
 kind: "model"
@@ -19,16 +19,16 @@ query: "Is it warmer in Oslo or in Zürich?"
 new_input: "Is it warmer in Oslo or in Zürich?"
 reasoning: "Two cities, so two calls."
 text: "I will look up both."
-call: {"name":"get_weather","arguments":"{\"city\": \"Oslo\"}","call_id":"toolu_f2f758c05a24a88c21857a8c"}
-call: {"name":"get_weather","arguments":"{\"city\": \"Zürich\"}","call_id":"toolu_0c85fa8d00c1776c331b0b70"}
+call: {"name":"get_weather","arguments":"{\"city\": \"Oslo\"}","call_id":"toolu_c8e8daef9174b49bf057e749"}
+call: {"name":"get_weather","arguments":"{\"city\": \"Zürich\"}","call_id":"toolu_13aa372b26345c040ca19089"}
 http_status: 200
 prompt_hash: "33bf2699acaa3e88"
 context: {"system":0,"tools":77,"history":23,"results":0}
 usage: {"input_tokens":100,"output_tokens":20,"cache_read_tokens":0,"cache_write_tokens":0}
 cost_usd: 0.0006
-started_at: 1798206359.2679112
-latency_ms: 96.204
-first_token_ms: 90.881
+started_at: 1798209305.5221248
+latency_ms: 42.159
+first_token_ms: 41.009
 
 [step 0 request]
 method: "POST"
@@ -48,9 +48,9 @@ header: ["content-type","application/json"]
 [step 0 response]
 status: 200
 header: ["content-type","text/event-stream; charset=utf-8"]
-pace: [[2515,90.9],[2856,95.8]]
+pace: [[600,41.0],[2856,41.5]]
 | event: message_start
-| data: {"type":"message_start","message":{"id":"msg_9f7b58aed0159bf3a048cb63","type":"message","role":"assistant","model":"claude-sonnet-4-5","content":[],"stop_reason":null,"stop_sequence":null,"usage":{"input_tokens":100,"cache_creation_input_tokens":0,"cache_read_input_tokens":0,"output_tokens":1}}}
+| data: {"type":"message_start","message":{"id":"msg_a2b693d055a30c35415b162e","type":"message","role":"assistant","model":"claude-sonnet-4-5","content":[],"stop_reason":null,"stop_sequence":null,"usage":{"input_tokens":100,"cache_creation_input_tokens":0,"cache_read_input_tokens":0,"output_tokens":1}}}
 |
 | event: content_block_start
 | data: {"type":"content_block_start","index":0,"content_block":{"type":"thinking","thinking":"","signature":""}}
@@ -65,7 +65,7 @@ pace: [[2515,90.9],[2856,95.8]]
 | data: {"type":"content_block_delta","index":0,"delta":{"type":"thinking_delta","thinking":"."}}
 |
 | event: content_block_delta
-| data: {"type":"content_block_delta","index":0,"delta":{"type":"signature_delta","signature":"4b968d7b00bc368932862060"}}
+| data: {"type":"content_block_delta","index":0,"delta":{"type":"signature_delta","signature":"4c176c301c54823dedd5f98b"}}
 |
 | event: content_block_stop
 | data: {"type":"content_block_stop","index":0}
@@ -83,7 +83,7 @@ pace: [[2515,90.9],[2856,95.8]]
 | data: {"type":"content_block_stop","index":1}
 |
 | event: content_block_start
-| data: {"type":"content_block_start","index":2,"content_block":{"type":"tool_use","id":"toolu_f2f758c05a24a88c21857a8c","name":"get_weather","input":{}}}
+| data: {"type":"content_block_start","index":2,"content_block":{"type":"tool_use","id":"toolu_c8e8daef9174b49bf057e749","name":"get_weather","input":{}}}
 |
 | event: content_block_delta
 | data: {"type":"content_block_delta","index":2,"delta":{"type":"input_json_delta","partial_json":"{\"city\": \"Os"}}
@@ -95,7 +95,7 @@ pace: [[2515,90.9],[2856,95.8]]
 | data: {"type":"content_block_stop","index":2}
 |
 | event: content_block_start
-| data: {"type":"content_block_start","index":3,"content_block":{"type":"tool_use","id":"toolu_0c85fa8d00c1776c331b0b70","name":"get_weather","input":{}}}
+| data: {"type":"content_block_start","index":3,"content_block":{"type":"tool_use","id":"toolu_13aa372b26345c040ca19089","name":"get_weather","input":{}}}
 |
 | event: content_block_delta
 | data: {"type":"content_block_delta","index":3,"delta":{"type":"input_json_delta","partial_json":"{\"city\": \"Zü"}}
@@ -126,41 +126,41 @@ api: "anthropic-messages"
 upstream: "anthropic"
 model: "claude-sonnet-4-5"
 query_of: 0
-result: {"step":0,"position":0,"text":"Oslo: 12 °C","latency_ms":5.203}
-result: {"step":0,"position":1,"text":"Zürich: 18 °C","latency_ms":5.203}
+result: {"step":0,"position":0,"text":"Oslo: 12 °C","latency_ms":4.569}
+result: {"step":0,"position":1,"text":"Zürich: 18 °C","latency_ms":4.569}
 text: ""
-call: {"name":"get_weather","arguments":"{\"city\": \"Bern\"}","call_id":"toolu_c017b3041754750ff97f6eec"}
+call: {"name":"get_weather","arguments":"{\"city\": \"Bern\"}","call_id":"toolu_696785351190465394f4d0fb"}
 http_status: 200
 prompt_hash: "33bf2699acaa3e88"
 context: {"system":0,"tools":86,"history":96,"results":18}
 usage: {"input_tokens":200,"output_tokens":10,"cache_read_tokens":0,"cache_write_tokens":0}
 cost_usd: 0.00075
-started_at: 1798206359.3693178
-latency_ms: 3.967
-first_token_ms: 2.503
+started_at: 1798209305.568853
+latency_ms: 3.201
+first_token_ms: 2.552
 
 [step 1 request]
 method: "POST"
 path: "/v1/messages"
 header: ["content-type","application/json"]
 = step 0 request 1-4
-+ ,{"role":"assistant","content":[{"type":"thinking","thinking":"Two cities, so two calls.","signature":"4b968d7b00bc368932862060"}
++ ,{"role":"assistant","content":[{"type":"thinking","thinking":"Two cities, so two calls.","signature":"4c176c301c54823dedd5f98b"}
 + ,{"type":"text","text":"I will look up both."}
-+ ,{"type":"tool_use","id":"toolu_f2f758c05a24a88c21857a8c","name":"get_weather","input":{"city":"Oslo"}}
-+ ,{"type":"tool_use","id":"toolu_0c85fa8d00c1776c331b0b70","name":"get_weather","input":{"city":"Zürich"}}]}
-+ ,{"role":"user","content":[{"type":"tool_result","tool_use_id":"toolu_f2f758c05a24a88c21857a8c","content":"Oslo: 12 °C","is_error":false}
-+ ,{"type":"tool_result","tool_use_id":"toolu_0c85fa8d00c1776c331b0b70","content":"Zürich: 18 °C","is_error":false}]}
++ ,{"type":"tool_use","id":"toolu_c8e8daef9174b49bf057e749","name":"get_weather","input":{"city":"Oslo"}}
++ ,{"type":"tool_use","id":"toolu_13aa372b26345c040ca19089","name":"get_weather","input":{"city":"Zürich"}}]}
++ ,{"role":"user","content":[{"type":"tool_result","tool_use_id":"toolu_c8e8daef9174b49bf057e749","content":"Oslo: 12 °C","is_error":false}
++ ,{"type":"tool_result","tool_use_id":"toolu_13aa372b26345c040ca19089","content":"Zürich: 18 °C","is_error":false}]}
 = step 0 request 5-10
 
 [step 1 response]
 status: 200
 header: ["content-type","text/event-stream; charset=utf-8"]
-pace: [[1125,2.5]]
+pace: [[650,2.6],[1125,2.9]]
 | event: message_start
-| data: {"type":"message_start","message":{"id":"msg_33215adcf67ff5520a25b63c","type":"message","role":"assistant","model":"claude-sonnet-4-5","content":[],"stop_reason":null,"stop_sequence":null,"usage":{"input_tokens":200,"cache_creation_input_tokens":0,"cache_read_input_tokens":0,"output_tokens":1}}}
+| data: {"type":"message_start","message":{"id":"msg_8b300d2bd4cf0a91e67fd7d7","type":"message","role":"assistant","model":"claude-sonnet-4-5","content":[],"stop_reason":null,"stop_sequence":null,"usage":{"input_tokens":200,"cache_creation_input_tokens":0,"cache_read_input_tokens":0,"output_tokens":1}}}
 |
 | event: content_block_start
-| data: {"type":"content_block_start","index":0,"content_block":{"type":"tool_use","id":"toolu_c017b3041754750ff97f6eec","name":"get_weather","input":{}}}
+| data: {"type":"content_block_start","index":0,"content_block":{"type":"tool_use","id":"toolu_696785351190465394f4d0fb","name":"get_weather","input":{}}}
 |
 | event: content_block_delta
 | data: {"type":"content_block_delta","index":0,"delta":{"type":"input_json_delta","partial_json":"{\"city\": \"Be"}}
@@ -191,32 +191,32 @@ api: "anthropic-messages"
 upstream: "anthropic"
 model: "claude-sonnet-4-5"
 query_of: 0
-result: {"step":1,"position":0,"text":"Bern: 12 °C","latency_ms":10.092}
+result: {"step":1,"position":0,"text":"Bern: 12 °C","latency_ms":3.174}
 text: "Zürich is warmer, at 18 °C."
 http_status: 200
 prompt_hash: "33bf2699acaa3e88"
 context: {"system":0,"tools":114,"history":150,"results":36}
 usage: {"input_tokens":300,"output_tokens":30,"cache_read_tokens":0,"cache_write_tokens":0}
 cost_usd: 0.00135
-started_at: 1798206359.3833768
-latency_ms: 6.342
-first_token_ms: 6.017
+started_at: 1798209305.5752277
+latency_ms: 3.478
+first_token_ms: 3.064
 
 [step 2 request]
 method: "POST"
 path: "/v1/messages"
 header: ["content-type","application/json"]
 = step 1 request 1-10
-+ ,{"role":"assistant","content":[{"type":"tool_use","id":"toolu_c017b3041754750ff97f6eec","name":"get_weather","input":{"city":"Bern"}}]}
-+ ,{"role":"user","content":[{"type":"tool_result","tool_use_id":"toolu_c017b3041754750ff97f6eec","content":"Bern: 12 °C","is_error":false}]}
++ ,{"role":"assistant","content":[{"type":"tool_use","id":"toolu_696785351190465394f4d0fb","name":"get_weather","input":{"city":"Bern"}}]}
++ ,{"role":"user","content":[{"type":"tool_result","tool_use_id":"toolu_696785351190465394f4d0fb","content":"Bern: 12 °C","is_error":false}]}
 = step 1 request 11-16
 
 [step 2 response]
 status: 200
 header: ["content-type","text/event-stream; charset=utf-8"]
-pace: [[1157,6.0]]
+pace: [[442,2.7],[1157,3.1]]
 | event: message_start
-| data: {"type":"message_start","message":{"id":"msg_87e8b2fb7fe8864c165bca74","type":"message","role":"assistant","model":"claude-sonnet-4-5","content":[],"stop_reason":null,"stop_sequence":null,"usage":{"input_tokens":300,"cache_creation_input_tokens":0,"cache_read_input_tokens":0,"output_tokens":1}}}
+| data: {"type":"message_start","message":{"id":"msg_c4423cb17042a19b6cc27394","type":"message","role":"assistant","model":"claude-sonnet-4-5","content":[],"stop_reason":null,"stop_sequence":null,"usage":{"input_tokens":300,"cache_creation_input_tokens":0,"cache_read_input_tokens":0,"output_tokens":1}}}
 |
 | event: content_block_start
 | data: {"type":"content_block_start","index":0,"content_block":{"type":"text","text":""}}

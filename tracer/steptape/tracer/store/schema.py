@@ -34,7 +34,7 @@ CREATE TABLE internal.calls (
 CREATE TABLE internal.results (
     session_id TEXT NOT NULL, seq BIGINT NOT NULL, shown_by TEXT NOT NULL, ordinal INTEGER NOT NULL,
     step_id TEXT NOT NULL, position INTEGER NOT NULL, text TEXT {zstd}, is_error BOOLEAN,
-    latency_ms FLOAT8, exact BOOLEAN, server TEXT
+    latency_ms FLOAT8, exact BOOLEAN, server TEXT, denied BOOLEAN DEFAULT false
 );
 CREATE TABLE internal.exchanges (
     session_id TEXT NOT NULL, seq BIGINT NOT NULL, step_id TEXT NOT NULL, chain BIGINT NOT NULL,
@@ -107,7 +107,6 @@ MIGRATIONS = (
         "duckdb": _FIRST_TABLES.format(as_is="USING COMPRESSION uncompressed", zstd="USING COMPRESSION zstd"),
         "postgresql": f"{_FIRST_TABLES.format(as_is='', zstd='')};{_FIRST_INDEXES}",
     },
-    dict.fromkeys(("duckdb", "postgresql"), "ALTER TABLE internal.results ADD denied BOOLEAN DEFAULT false"),
 )
 """Only ever add to the end: a store's version is the number of these that it has had."""
 

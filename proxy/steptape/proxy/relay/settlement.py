@@ -4,13 +4,13 @@ import time
 
 from msgspec.structs import replace
 
-from steptape.proxy import outcome
-from steptape.proxy.budgets import Budgets
+from steptape.proxy.budgets.service import Budgets
 from steptape.proxy.faults import Faults
 from steptape.proxy.linking.linker import Linker, keys_of
 from steptape.proxy.linking.replies import stored_form
 from steptape.proxy.recorder import Recorder
-from steptape.proxy.step import Step
+from steptape.proxy.relay import outcome
+from steptape.proxy.relay.step import Step
 from steptape.tracer.errors import RefusalError
 from steptape.tracer.pricing import Pricer
 from steptape.tracer.records import Record, ReleaseRecord, Response, StepStatus

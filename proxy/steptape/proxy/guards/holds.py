@@ -4,15 +4,15 @@ import time
 
 from msgspec import Struct
 
-from steptape.proxy.approvals import Approvals
-from steptape.proxy.downstream import Downstream
-from steptape.proxy.guards import calls_to_judge
-from steptape.proxy.inbound import AppGoneError
+from steptape.proxy.guards.approvals import Approvals
+from steptape.proxy.guards.policy import Ruling
+from steptape.proxy.guards.service import calls_to_judge
 from steptape.proxy.linking.repeats import repeat_key
 from steptape.proxy.live.base import LiveState, Space
-from steptape.proxy.outcome import calls_of
-from steptape.proxy.policy import Ruling
-from steptape.proxy.step import Step
+from steptape.proxy.relay.downstream import Downstream
+from steptape.proxy.relay.inbound import AppGoneError
+from steptape.proxy.relay.outcome import calls_of
+from steptape.proxy.relay.step import Step
 from steptape.tracer.conversation import Usage
 from steptape.tracer.grouping.lines import Place
 from steptape.tracer.records import ApprovalRecord, Response

@@ -3,13 +3,13 @@
 import contextlib
 from collections.abc import Mapping
 
-from steptape.proxy.asgi import ASGIApp, Receive, Scope, Send, adding_headers, decode_headers, respond
-from steptape.proxy.downstream import Downstream
-from steptape.proxy.encodings import Decoder, body_too_large
-from steptape.proxy.error_replies import error_response
-from steptape.proxy.inbound import AppGoneError, Inbound, Route, clean_label, read_body, split_route
+from steptape.proxy.relay.downstream import Downstream
+from steptape.proxy.relay.encodings import Decoder, body_too_large
+from steptape.proxy.relay.error_replies import error_response
+from steptape.proxy.relay.inbound import AppGoneError, Inbound, Route, clean_label, read_body, split_route
 from steptape.proxy.services import Services
-from steptape.proxy.sign_in import SignIn, token_in_cookie
+from steptape.proxy.serving.asgi import ASGIApp, Receive, Scope, Send, adding_headers, decode_headers, respond
+from steptape.proxy.serving.sign_in import SignIn, token_in_cookie
 from steptape.tracer.errors import (
     ForbiddenError,
     NotFoundError,

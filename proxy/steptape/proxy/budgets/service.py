@@ -5,14 +5,14 @@ import time
 
 from msgspec import Struct
 
-from steptape.proxy.alerts import Alerts
-from steptape.proxy.downstream import Downstream
+from steptape.proxy.alerts.service import Alerts
+from steptape.proxy.budgets.meters import Meter, Spender, configured_budgets, describe, meters_for
 from steptape.proxy.live.base import Balance, Limit, LiveState
-from steptape.proxy.meters import Meter, Spender, configured_budgets, describe, meters_for
 from steptape.proxy.recorder import Recorder
+from steptape.proxy.relay.downstream import Downstream
+from steptape.proxy.relay.step import Step
 from steptape.proxy.sessions import DAY_S, Sessions, SessionState
 from steptape.proxy.settings import Settings
-from steptape.proxy.step import Step
 from steptape.tracer.conversation import Usage
 from steptape.tracer.errors import RefusalError, UnavailableError
 from steptape.tracer.hashing import short_hash

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from steptape.proxy.guards import calls_to_judge
-from steptape.proxy.step import Step
+from steptape.proxy.guards.service import calls_to_judge
+from steptape.proxy.relay.step import Step
 from steptape.tracer import react
 from steptape.tracer.conversation import Reasoning, ToolCall, ToolResult, Usage
 from steptape.tracer.errors import RefusalError, RefusalKind, UpstreamError

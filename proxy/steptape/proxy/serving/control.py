@@ -5,9 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from steptape.proxy.asgi import ASGIApp, Event, Receive, Scope, Send, respond
-from steptape.proxy.inbound import read_body
+from steptape.proxy.relay.inbound import read_body
 from steptape.proxy.services import Services
+from steptape.proxy.serving.asgi import ASGIApp, Event, Receive, Scope, Send, respond
 from steptape.tracer.jsontext import dumps_exact
 
 

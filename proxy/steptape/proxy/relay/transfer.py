@@ -9,10 +9,10 @@ import time
 from collections.abc import AsyncIterator
 from typing import Literal
 
-from steptape.proxy.downstream import Downstream
-from steptape.proxy.encodings import Decoder
-from steptape.proxy.inbound import AppGoneError
-from steptape.proxy.upstreams import Source
+from steptape.proxy.relay.downstream import Downstream
+from steptape.proxy.relay.encodings import Decoder
+from steptape.proxy.relay.inbound import AppGoneError
+from steptape.proxy.relay.upstreams import Source
 from steptape.tracer.errors import InputError, UpstreamError
 from steptape.tracer.formats.base import Frame, ReplyReader, WireFormat
 from steptape.tracer.formats.credentials import is_credential_name

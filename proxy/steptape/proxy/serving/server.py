@@ -11,12 +11,12 @@ from typing import Self
 import uvicorn
 from uvicorn.loops.auto import auto_loop_factory
 
-from steptape.proxy.address import published, read_address
-from steptape.proxy.app import create_app
-from steptape.proxy.asgi import ASGIApp
-from steptape.proxy.control import LazyApp, create_control
-from steptape.proxy.listening import HttpProtocol, listen, local_url
 from steptape.proxy.services import Services, open_services
+from steptape.proxy.serving.address import published, read_address
+from steptape.proxy.serving.app import create_app
+from steptape.proxy.serving.asgi import ASGIApp
+from steptape.proxy.serving.control import LazyApp, create_control
+from steptape.proxy.serving.listening import HttpProtocol, listen, local_url
 from steptape.proxy.settings import Settings
 from steptape.tracer.errors import ConflictError
 

@@ -9,9 +9,9 @@ from urllib.parse import quote, unquote, urljoin
 
 from msgspec import Struct, field
 
-from steptape.proxy.access import Caller
-from steptape.proxy.asgi import Receive
-from steptape.proxy.encodings import body_too_large, readable_only
+from steptape.proxy.relay.encodings import body_too_large, readable_only
+from steptape.proxy.serving.access import Caller
+from steptape.proxy.serving.asgi import Receive
 from steptape.tracer.errors import InputError
 from steptape.tracer.formats.credentials import is_credential_name
 from steptape.tracer.records import Headers

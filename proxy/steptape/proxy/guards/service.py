@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from steptape.proxy.alerts import Alerts
-from steptape.proxy.approvals import Approvals
+from steptape.proxy.alerts.service import Alerts
+from steptape.proxy.guards.approvals import Approvals
+from steptape.proxy.guards.policy import Policy, Ruling
 from steptape.proxy.live.base import LiveState, Space
 from steptape.proxy.live.durable import Durable
-from steptape.proxy.policy import Policy, Ruling
 from steptape.proxy.recorder import Recorder
+from steptape.proxy.relay.step import Step
 from steptape.proxy.sessions import DAY_S
 from steptape.proxy.settings import Settings
-from steptape.proxy.step import Step
 from steptape.tracer.conversation import Reply, Tool, ToolCall
 from steptape.tracer.errors import RefusalError, UnavailableError
 from steptape.tracer.grouping.keys import call_signature

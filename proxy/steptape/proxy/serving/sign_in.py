@@ -4,9 +4,9 @@ import html
 from collections.abc import Mapping
 from urllib.parse import parse_qs, quote, unquote
 
-from steptape.proxy.access import Access
-from steptape.proxy.asgi import Receive, Scope, Send, respond
-from steptape.proxy.inbound import TOKEN_COOKIE, read_body
+from steptape.proxy.relay.inbound import TOKEN_COOKIE, read_body
+from steptape.proxy.serving.access import Access
+from steptape.proxy.serving.asgi import Receive, Scope, Send, respond
 from steptape.tracer.errors import ForbiddenError, UnauthorizedError
 
 _PAGE = """<!doctype html><html lang="en"><meta charset="utf-8"><title>Sign in to Steptape</title>

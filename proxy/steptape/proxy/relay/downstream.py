@@ -5,8 +5,8 @@ import contextlib
 import time
 from collections.abc import AsyncIterator
 
-from steptape.proxy.asgi import Receive, Send, encode_headers
-from steptape.proxy.inbound import AppGoneError
+from steptape.proxy.relay.inbound import AppGoneError
+from steptape.proxy.serving.asgi import Receive, Send, encode_headers
 from steptape.tracer.records import Headers
 
 

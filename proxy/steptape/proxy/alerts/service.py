@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from steptape.proxy.alert_targets import AlertTarget
+from steptape.proxy.alerts.targets import AlertTarget
 from steptape.proxy.faults import Faults, log
 from steptape.proxy.live.base import LiveState, Space
 from steptape.proxy.live.durable import Durable

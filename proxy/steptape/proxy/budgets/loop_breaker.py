@@ -1,9 +1,9 @@
 """Acts on a loop: one alert, and when told to, a refusal that lasts until the next user query."""
 
-from steptape.proxy.alerts import Alerts
+from steptape.proxy.alerts.service import Alerts
+from steptape.proxy.relay.step import Step
 from steptape.proxy.sessions import Sessions
 from steptape.proxy.settings import Loops
-from steptape.proxy.step import Step
 from steptape.tracer.errors import RefusalError
 from steptape.tracer.loops import find_loop
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from steptape.proxy.faults import Faults
-from steptape.proxy.inbound import Inbound
+from steptape.proxy.relay.inbound import Inbound
+from steptape.proxy.relay.upstreams import Target
 from steptape.proxy.sessions import SessionState
-from steptape.proxy.upstreams import Target
 from steptape.tracer import jsontext
 from steptape.tracer.conversation import Reply, Request, ToolCall, Usage
 from steptape.tracer.errors import SteptapeError, TooDeepError, UnreadableError
@@ -22,9 +22,9 @@ from steptape.tracer.redaction import Redactor
 from steptape.tracer.sizes import Sizes, estimate_input_tokens, request_sizes
 
 if TYPE_CHECKING:
-    from steptape.proxy.meters import Meter
-    from steptape.proxy.policy import Ruling
-    from steptape.proxy.transfer import Transfer
+    from steptape.proxy.budgets.meters import Meter
+    from steptape.proxy.guards.policy import Ruling
+    from steptape.proxy.relay.transfer import Transfer
 
 # A placeholder key such as "ollama" or "anything" is also a word that prompts use.
 LOOKS_SECRET = re.compile(r"(?=.*[\d_-])\S{8,}|\S{16,}")

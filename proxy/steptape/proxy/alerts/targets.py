@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 import httpx
 import msgspec
 
+from steptape.proxy.relay.upstreams import Target, Upstreams
 from steptape.proxy.settings import Settings
-from steptape.proxy.upstreams import Target, Upstreams
 from steptape.tracer.errors import SteptapeError
 from steptape.tracer.records import AlertRecord
 

@@ -8,10 +8,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from steptape.proxy.alerts import Alerts
+from steptape.proxy.alerts.service import Alerts
+from steptape.proxy.guards.policy import Ruling
 from steptape.proxy.live.base import LiveState, Space
 from steptape.proxy.live.durable import Durable
-from steptape.proxy.policy import Ruling
 from steptape.proxy.recorder import Recorder
 from steptape.proxy.sessions import DAY_S
 from steptape.tracer import jsontext

@@ -10,8 +10,8 @@ import httpx
 from httpx_aiohttp import AiohttpTransport
 from msgspec import Struct
 
-from steptape.proxy.asgi import decode_headers, encode_headers
-from steptape.proxy.inbound import HOP_HEADERS
+from steptape.proxy.relay.inbound import HOP_HEADERS
+from steptape.proxy.serving.asgi import decode_headers, encode_headers
 from steptape.proxy.settings import Settings
 from steptape.tracer.errors import (
     ConfigError,

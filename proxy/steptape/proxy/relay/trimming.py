@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
+from steptape.proxy.relay.step import Step
 from steptape.proxy.settings import Context
-from steptape.proxy.step import Step
 from steptape.tracer.conversation import Request
 from steptape.tracer.grouping.turns import after_last_reply
 from steptape.tracer.sizes import BYTES_PER_TOKEN, text_size, tokens_in

@@ -5,18 +5,18 @@ import contextlib
 import time
 from typing import TYPE_CHECKING
 
-from steptape.proxy.downstream import Downstream
-from steptape.proxy.error_replies import error_event, error_response
-from steptape.proxy.guards import calls_to_judge, denial
-from steptape.proxy.holds import Holds
-from steptape.proxy.inbound import AppGoneError, Inbound, header_text
-from steptape.proxy.loop_breaker import LoopBreaker
-from steptape.proxy.outcome import WITHHELD
-from steptape.proxy.settlement import Settlement
-from steptape.proxy.step import Step
-from steptape.proxy.transfer import Hold, Transfer, source_of
-from steptape.proxy.trimming import trim
-from steptape.proxy.upstreams import Source
+from steptape.proxy.budgets.loop_breaker import LoopBreaker
+from steptape.proxy.guards.holds import Holds
+from steptape.proxy.guards.service import calls_to_judge, denial
+from steptape.proxy.relay.downstream import Downstream
+from steptape.proxy.relay.error_replies import error_event, error_response
+from steptape.proxy.relay.inbound import AppGoneError, Inbound, header_text
+from steptape.proxy.relay.outcome import WITHHELD
+from steptape.proxy.relay.settlement import Settlement
+from steptape.proxy.relay.step import Step
+from steptape.proxy.relay.transfer import Hold, Transfer, source_of
+from steptape.proxy.relay.trimming import trim
+from steptape.proxy.relay.upstreams import Source
 from steptape.tracer.errors import (
     NotFoundError,
     RefusalError,

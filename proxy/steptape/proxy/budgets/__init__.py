@@ -1,0 +1,1 @@
+"""What stops a run: budgets and the loop breaker."""

@@ -1,0 +1,1 @@
+"""What stops a tool call: rules and approvals."""

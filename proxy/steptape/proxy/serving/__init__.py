@@ -1,0 +1,1 @@
+"""The server: its socket, who may reach it, and where each path goes."""

@@ -30,8 +30,9 @@ shutdown_timeout_s = 1
 """
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def browser():
+    """Playwright keeps an event loop running in this thread, so it must end before any async test."""
     if CHROMIUM is None:
         pytest.skip("needs chromium on PATH")
     from playwright.sync_api import expect
@@ -41,7 +42,7 @@ def browser():
         yield browser
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def shared_server(browser, tmp_path_factory):
     with Provider() as provider:
         alerts = f'[alerts]\nwebhooks = ["{provider.url}/hook"]'
@@ -51,12 +52,12 @@ def shared_server(browser, tmp_path_factory):
 
 @pytest.fixture
 def server(shared_server):
-    """One for all tests, so each looks only at the sessions that it made."""
+    """One for all tests of a module, so each looks only at the sessions that it made."""
     shared_server.provider.script = weather.SCRIPT
     return shared_server
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def shared_context(browser):
     """Sharing one lets the browser keep the scripts that it has compiled."""
     with browser.new_context(

@@ -51,10 +51,25 @@ def _holds(dialect: Dialect, text: str, term: str) -> tuple[str, list[str]]:
 
     Each spelling has a pattern of its own, since one with alternatives takes DuckDB five times as long.
     """
-    spellings = {one.lower(): one for one in (term, json.dumps(term)[1:-1], json.dumps(term.lower())[1:-1])}
-    patterns = ["(?i)" + "".join(map(_literal, one)) for one in spellings.values()]
-    test = f"regexp_matches({text}, ?)" if dialect.name == "duckdb" else f"{text} ~ ?"
-    return f"({' OR '.join([test] * len(patterns))})", patterns
+    plain, value = _spelled(dialect, text, term)
+    escapes = {one.lower(): one for one in (json.dumps(term)[1:-1], json.dumps(term.lower())[1:-1])}
+    escaped = [_spelled(dialect, text, one) for lower, one in escapes.items() if lower != term.lower()]
+    if not escaped:
+        return plain, [value]
+    # Most texts have no backslash, and looking for one costs far less than a pattern does.
+    has_escape, backslash = _spelled(dialect, text, "\\")
+    any_escaped = " OR ".join(test for test, _ in escaped)
+    holds = f"CASE WHEN {plain} THEN true WHEN {has_escape} THEN {any_escaped} ELSE false END"
+    return holds, [value, backslash, *(pattern for _, pattern in escaped)]
+
+
+def _spelled(dialect: Dialect, text: str, spelling: str) -> tuple[str, str]:
+    """Only what has letter case needs a pattern."""
+    is_duckdb = dialect.name == "duckdb"
+    if spelling.lower() == spelling.upper():
+        return (f"contains({text}, ?)" if is_duckdb else f"strpos({text}, ?) > 0"), spelling
+    pattern = "(?i)" + "".join(map(_literal, spelling))
+    return (f"regexp_matches({text}, ?)" if is_duckdb else f"{text} ~ ?"), pattern
 
 
 def sessions_with(dialect: Dialect, term: str) -> tuple[str, list[str]]:

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from steptape.proxy.linking.family import Family
-from steptape.proxy.linking.open_calls import OpenCalls
+from steptape.proxy.linking.open_calls import OpenCalls, scope_of
 from steptape.proxy.linking.repeats import Repeats
 from steptape.proxy.linking.replies import Found, Replies
 from steptape.proxy.live.base import LiveState, Space
@@ -50,10 +50,9 @@ class _Arrival(Struct, frozen=True):
 
 def scopes_of(step: Step) -> list[str]:
     """Where its reply is filed, its own scope first. A request that drops the session header still links."""
-    everywhere = f"{step.inbound.caller.owner or ''}/"
-    if step.pin is None:
-        return [everywhere]
-    return [everywhere + step.pin] if step.inbound.is_replay else [everywhere + step.pin, everywhere]
+    owner = step.inbound.caller.owner
+    own = scope_of(owner, step.pin)
+    return [own] if step.pin is None or step.inbound.is_replay else [own, scope_of(owner, None)]
 
 
 def sender_of(step: Step) -> str:

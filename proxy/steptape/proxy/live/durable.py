@@ -47,9 +47,6 @@ class Durable(Generic[T]):
         """Set a value that need not be stored, since it is the default."""
         await self._table.put(key, value)
 
-    async def forget(self, key: str) -> None:
-        await self._table.take(key)
-
     def _keep(self, key: str, value: T, session_id: str | None) -> None:
         name, encoded = f"{self._space.name}:{key}", msgspec.json.encode(value)
         if not self._is_content or self._recorder.redactor.keeps(encoded):

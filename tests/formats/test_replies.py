@@ -55,7 +55,7 @@ def test_an_error_event_keeps_what_came(api):
     reader.feed(sse(*s.EVENTS[api][: {CHAT: 1, RESPONSES: 3, ANTHROPIC: 7, GEMINI: 2}[api]]))
     before = reader.reply()
     assert kinds(reader.feed(by_name(api).keep_alive(before))) == "other"
-    assert (reader.reply(), reader.ended, reader.is_event_stream) == (before, False, True)
+    assert (reader.reply(), reader.ended, reader.is_stream) == (before, False, True)
     reader.feed(by_name(api).error_event(402, "budget", "Spent."))
     reply = reader.reply()
     assert (reply.message.text, reply.error, reply.unreadable) == (s.TEXT, "Spent.", False)

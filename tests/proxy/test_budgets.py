@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from steptape.proxy.budgets.meters import window_start
-from steptape.proxy.linking import repeats
+from steptape.proxy.grouping import repeats
 from tests.support import APIS, SDKS, Call, Raw, Say, Tokens, in_order, run_sdk, wait_for, weather
 
 every_api = pytest.mark.parametrize("api", APIS)

@@ -26,7 +26,7 @@ def filled(store):
 
 def contents(store):
     views = [sorted(store.query(f"SELECT * FROM {view}").rows, key=str) for view in PUBLIC_VIEWS]
-    return views, store.steps("s", exchanges=True), store.fact("k"), store.undelivered_alerts()
+    return views, store.steps("s", exchanges=True), store.facts("k"), store.undelivered_alerts()
 
 
 def test_exports(filled, tmp_path):

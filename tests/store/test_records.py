@@ -100,7 +100,7 @@ def test_what_the_live_state_asks_after_a_restart(store):
     assert store.spend(SpendScope(key_hash="k", since=2.0)) == Spend()
     for value in (b"first", b"second"):
         store.append(FactRecord(key="k", session_id=None, value=value))
-        assert (store.fact("k"), store.fact("other")) == (value, None)
+        assert (store.facts("k")[-1], store.facts("other")) == (value, [])
 
 
 def test_approvals_and_alerts_that_wait(store):

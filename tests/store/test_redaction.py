@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from steptape.tracer.conversation import Usage
+from steptape.tracer.masking.redactor import MASK, SECRET_PATTERNS, Redactor
 from steptape.tracer.records import (
     AgentNameRecord,
     AlertRecord,
@@ -20,7 +21,6 @@ from steptape.tracer.records import (
     SessionRecord,
     StepRecord,
 )
-from steptape.tracer.redaction import MASK, SECRET_PATTERNS, Redactor
 
 SSN = "123-45-6789"
 redactor = Redactor(

@@ -5,10 +5,9 @@ from functools import cached_property
 
 from steptape.dashboard.visit import Visit
 from steptape.tracer import matching
-from steptape.tracer.conversation import Request
+from steptape.tracer.conversation import Request, after_last_reply
 from steptape.tracer.errors import NotFoundError
 from steptape.tracer.formats.base import WireFormat
-from steptape.tracer.grouping.turns import after_last_reply
 from steptape.tracer.records import Exchange
 
 SAFE_IMAGE_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})

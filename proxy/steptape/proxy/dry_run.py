@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from steptape.proxy.budgets.meters import Spender, configured_budgets, meters_for
+from steptape.proxy.grouping.lines import OpenCall
 from steptape.proxy.guards.policy import Policy
 from steptape.proxy.guards.service import calls_to_judge
 from steptape.proxy.sessions import SessionState
@@ -13,8 +14,8 @@ from steptape.tracer import jsontext, loops
 from steptape.tracer.conversation import Media, Request, Tool, ToolCall
 from steptape.tracer.errors import InputError
 from steptape.tracer.formats import registry
-from steptape.tracer.grouping.keys import call_signature
-from steptape.tracer.grouping.lines import OpenCall, Streaks
+from steptape.tracer.hashing import call_signature
+from steptape.tracer.loops import Streaks
 from steptape.tracer.records import StepRecord
 from steptape.tracer.store.base import Spend
 

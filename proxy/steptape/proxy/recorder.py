@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from steptape.proxy.faults import Faults
 from steptape.tracer.errors import UnavailableError
+from steptape.tracer.masking.redactor import Redactor
 from steptape.tracer.records import Record
-from steptape.tracer.redaction import Redactor
 from steptape.tracer.store.base import Store
 
 T = TypeVar("T")

@@ -9,9 +9,9 @@ from steptape.proxy.alerts.service import Alerts
 from steptape.proxy.alerts.targets import targets_from
 from steptape.proxy.budgets.service import Budgets
 from steptape.proxy.faults import Faults
+from steptape.proxy.grouping.linker import Linker
 from steptape.proxy.guards.approvals import Approvals
 from steptape.proxy.guards.service import Guards
-from steptape.proxy.linking.linker import Linker
 from steptape.proxy.live.base import LiveState
 from steptape.proxy.live.memory import MemoryLiveState
 from steptape.proxy.recorder import Recorder
@@ -23,8 +23,8 @@ from steptape.proxy.sessions import DAY_S, Sessions
 from steptape.proxy.settings import Settings
 from steptape.proxy.tools.routes import tool_routes
 from steptape.tracer.errors import ConfigError
+from steptape.tracer.masking.redactor import Redactor
 from steptape.tracer.pricing import Pricer, Rates
-from steptape.tracer.redaction import Redactor
 from steptape.tracer.store.base import Store
 from steptape.tracer.store.opening import open_store
 from steptape.tracer.store.writer import FLUSH_SECONDS

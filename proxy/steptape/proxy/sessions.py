@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
+from steptape.proxy.grouping.lines import Place
 from steptape.proxy.live.base import Limit, LiveState, Space
 from steptape.proxy.live.durable import Durable
 from steptape.proxy.recorder import Recorder
 from steptape.proxy.settings import Caps
-from steptape.tracer.grouping.lines import Place
 from steptape.tracer.hashing import short_hash
 from steptape.tracer.records import SessionRecord, new_id
 from steptape.tracer.store.base import Progress, Store

@@ -1,5 +1,6 @@
 """A request and a reply as every wire format reads them. No string here holds a lone surrogate."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -155,3 +156,11 @@ class Reply(Struct, frozen=True, kw_only=True):
     """Some of the body could not be parsed, so it may hold calls that are not listed."""
     document: Any = None
     """The reply as the provider's own non-streamed JSON. Only formats and pricing look inside."""
+
+
+def after_last_reply(messages: Sequence[Message]) -> Sequence[Message]:
+    """A prefill at the very end is no reply."""
+    for index in range(len(messages) - 2, -1, -1):
+        if messages[index].role == "assistant":
+            return messages[index + 1 :]
+    return messages

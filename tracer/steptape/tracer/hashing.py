@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 import xxhash
 
-from steptape.tracer.conversation import Message
+from steptape.tracer import jsontext
+from steptape.tracer.conversation import Message, ToolCall
 
 _encode = msgspec.json.Encoder().encode
 _pack = msgspec.msgpack.Encoder().encode
@@ -24,3 +25,7 @@ def history_fingerprint(messages: Sequence[Message]) -> int:
 
 def short_hash(*values: Any) -> str:
     return xxhash.xxh3_64_hexdigest(_encode(values))
+
+
+def call_signature(call: ToolCall) -> int:
+    return fingerprint(call.name, jsontext.canonical(call.arguments))

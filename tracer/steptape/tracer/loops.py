@@ -1,15 +1,39 @@
 """Telling a loop from progress: the same calls with the same results, or one tool that keeps failing."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 from msgspec import Struct
 
 from steptape.tracer.conversation import Media
-from steptape.tracer.grouping.lines import OpenCall, Streaks
 from steptape.tracer.hashing import fingerprint
 from steptape.tracer.records import ResultRecord
 
 LONGEST_CYCLE = 12
+
+
+class Streaks(Struct, frozen=True, omit_defaults=True):
+    """What the loop breaker remembers of the present turn."""
+
+    recent: tuple[int, ...] = ()
+    """Fingerprints of the latest steps' calls and results, newest first."""
+    matches: tuple[int, ...] = ()
+    """At index n, how many steps in a row have equalled the step n + 1 before them."""
+    failures: tuple[tuple[str, int], ...] = ()
+    """For each tool that is failing, in how many steps in a row."""
+
+
+class Call(Protocol):
+    """What the loop breaker needs to know of a call."""
+
+    @property
+    def position(self) -> int: ...
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def signature(self) -> int: ...
 
 
 class Loop(Struct, frozen=True):
@@ -18,7 +42,7 @@ class Loop(Struct, frozen=True):
 
 
 def advance(
-    streaks: Streaks, calls: Sequence[OpenCall], results: Sequence[ResultRecord], media: Sequence[Media]
+    streaks: Streaks, calls: Sequence[Call], results: Sequence[ResultRecord], media: Sequence[Media]
 ) -> Streaks:
     """Take in the calls of one step, now that their results have come, with these images and files."""
     if not results:

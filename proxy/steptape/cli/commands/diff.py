@@ -60,7 +60,7 @@ def diff(
 
 def _masked(tape: "Tape") -> list["StepRecord"]:
     """A session's export is masked, and the tape beside it may not be."""
-    from steptape.tracer.redaction import SECRET_PATTERNS, Redactor
+    from steptape.tracer.masking.redactor import SECRET_PATTERNS, Redactor
 
     secrets = Redactor(SECRET_PATTERNS)
     return [cast("StepRecord", secrets.record(step)) for step in tape.steps]

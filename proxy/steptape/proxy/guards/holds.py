@@ -4,17 +4,17 @@ import time
 
 from msgspec import Struct
 
+from steptape.proxy.grouping.lines import Place
+from steptape.proxy.grouping.repeats import repeat_key
 from steptape.proxy.guards.approvals import Approvals
 from steptape.proxy.guards.policy import Ruling
 from steptape.proxy.guards.service import calls_to_judge
-from steptape.proxy.linking.repeats import repeat_key
 from steptape.proxy.live.base import LiveState, Space
 from steptape.proxy.relay.downstream import Downstream
 from steptape.proxy.relay.inbound import AppGoneError
 from steptape.proxy.relay.outcome import calls_of
 from steptape.proxy.relay.step import Step
 from steptape.tracer.conversation import Usage
-from steptape.tracer.grouping.lines import Place
 from steptape.tracer.records import ApprovalRecord, Response
 from steptape.tracer.sizes import Sizes
 

@@ -15,7 +15,7 @@ from steptape.proxy.sessions import DAY_S
 from steptape.proxy.settings import Settings
 from steptape.tracer.conversation import Reply, Tool, ToolCall
 from steptape.tracer.errors import RefusalError, UnavailableError
-from steptape.tracer.grouping.keys import call_signature
+from steptape.tracer.hashing import call_signature
 
 
 class _Declared(Struct, frozen=True):

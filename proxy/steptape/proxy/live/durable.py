@@ -53,5 +53,5 @@ class Durable(Generic[T]):
             self._recorder.record(FactRecord(key=name, session_id=session_id, value=encoded))
 
     async def _stored(self, key: str) -> T | None:
-        value = await self._recorder.recall(lambda store: store.fact(f"{self._space.name}:{key}"), None)
-        return None if value is None else msgspec.json.decode(value, type=self._space.value_type)
+        values = await self._recorder.recall(lambda store: store.facts(f"{self._space.name}:{key}"), ())
+        return msgspec.json.decode(values[-1], type=self._space.value_type) if values else None

@@ -4,15 +4,13 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from steptape.proxy.grouping.lines import HostedCall, Link, OpenCall
 from steptape.proxy.guards.service import calls_to_judge
 from steptape.proxy.relay.step import Step
 from steptape.tracer import react
-from steptape.tracer.conversation import Reasoning, ToolCall, ToolResult, Usage
+from steptape.tracer.conversation import Reasoning, ToolCall, ToolResult, Usage, after_last_reply
 from steptape.tracer.errors import RefusalError, RefusalKind, UpstreamError
-from steptape.tracer.grouping.agents import handoff_target
-from steptape.tracer.grouping.keys import call_signature
-from steptape.tracer.grouping.lines import HostedCall, Link, OpenCall
-from steptape.tracer.grouping.turns import after_last_reply
+from steptape.tracer.hashing import call_signature
 from steptape.tracer.records import (
     CallRecord,
     Exchange,
@@ -26,7 +24,7 @@ from steptape.tracer.records import (
 from steptape.tracer.sizes import message_sizes, tokens_in
 from steptape.tracer.skills import skill_loaded_by
 from steptape.tracer.tool_errors import is_failure
-from steptape.tracer.tool_names import mcp_server_of
+from steptape.tracer.tool_names import handoff_target, mcp_server_of
 
 WITHHELD = "withheld with another call of the same reply"
 _HOSTED_KEPT = 64
@@ -53,7 +51,7 @@ def refusal_of(step: Step) -> RefusalKind | None:
 def _problem_of(step: Step) -> str | None:
     """What went wrong inside the reply."""
     reader = step.transfer.reader if step.transfer else None
-    if step.reply.error or not (step.request and reader and reader.is_event_stream) or step.aborted:
+    if step.reply.error or not (step.request and reader and reader.is_stream) or step.aborted:
         return step.reply.error
     return None if reader.complete or reader.ended else "The stream ended before the reply was complete."
 
@@ -158,7 +156,7 @@ def record_of(
         error=str(step.error) if step.error else _problem_of(step),
         refusal=refusal_of(step),
         latency_ms=round((step.ended_at - step.started_at) * 1000, 3),
-        first_token_ms=transfer.first_token_ms if transfer and transfer.reader.is_event_stream else None,
+        first_token_ms=transfer.first_token_ms if transfer and transfer.reader.is_stream else None,
         usage=usage,
         cost_usd=cost,
         charged=is_charged(step, status),

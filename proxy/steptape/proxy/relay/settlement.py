@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from steptape.proxy.budgets.service import Budgets
 from steptape.proxy.faults import Faults
-from steptape.proxy.linking.linker import Linker, keys_of
-from steptape.proxy.linking.replies import stored_form
+from steptape.proxy.grouping.linker import Linker, keys_of
+from steptape.proxy.grouping.replies import stored_form
 from steptape.proxy.recorder import Recorder
 from steptape.proxy.relay import outcome
 from steptape.proxy.relay.step import Step

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from steptape.proxy.faults import Faults
+from steptape.proxy.grouping.lines import Line, Link, Place
 from steptape.proxy.relay.inbound import Inbound
 from steptape.proxy.relay.upstreams import Target
 from steptape.proxy.sessions import SessionState
@@ -16,9 +17,8 @@ from steptape.tracer.formats import registry
 from steptape.tracer.formats.base import Document, WireFormat
 from steptape.tracer.formats.credentials import credentials_in
 from steptape.tracer.formats.other import requested_model
-from steptape.tracer.grouping.lines import Line, Link, Place
+from steptape.tracer.masking.redactor import Redactor
 from steptape.tracer.records import ApprovalRecord, StepRecord, new_id
-from steptape.tracer.redaction import Redactor
 from steptape.tracer.sizes import Sizes, estimate_input_tokens, request_sizes
 
 if TYPE_CHECKING:

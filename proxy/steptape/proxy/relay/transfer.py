@@ -112,12 +112,12 @@ class Transfer:
 
     async def keep_alive(self, wire: WireFormat) -> None:
         """Only a stream can be kept alive without committing to a status."""
-        if self.reader.is_event_stream and time.monotonic() - self._app.last_write >= KEEP_ALIVE_S:
+        if self.reader.is_stream and time.monotonic() - self._app.last_write >= KEEP_ALIVE_S:
             await self._write(wire.keep_alive(self.reader.reply()))
 
     async def flush(self) -> None:
         """Send the text that came before the held calls."""
-        if self._ready and self.reader.is_event_stream:
+        if self._ready and self.reader.is_stream:
             await self._write(self._take_ready())
 
     def release(self) -> None:
@@ -142,7 +142,7 @@ class Transfer:
     def takes_error_event(self) -> bool:
         """The app has a stream that is between two events."""
         is_between = self._by_frame or (self._decoder.is_identity and self._framed == self._received.size)
-        return is_between and (self.reader.is_event_stream or not self._received.size)
+        return is_between and (self.reader.is_stream or not self._received.size)
 
     def ending_in(self, event: bytes) -> Response:
         """The app's side of a stream that Steptape ends with this event, in place of anything held."""

@@ -4,8 +4,7 @@ from msgspec.structs import replace
 
 from steptape.proxy.relay.step import Step
 from steptape.proxy.settings import Context
-from steptape.tracer.conversation import Request
-from steptape.tracer.grouping.turns import after_last_reply
+from steptape.tracer.conversation import Request, after_last_reply
 from steptape.tracer.sizes import BYTES_PER_TOKEN, text_size, tokens_in
 
 _MARKER = "\n[... Steptape trimmed about {} tokens of this tool result ...]\n"

@@ -9,9 +9,9 @@ from msgspec import Struct, structs
 from steptape.client.replays import RecordedStep
 from steptape.proxy.replay.tool_forms import tool_form, uncovered_servers
 from steptape.tracer import jsontext, matching
+from steptape.tracer.masking.redactor import MASK
 from steptape.tracer.matching import Form, Ignore
 from steptape.tracer.records import Response, StepRecord
-from steptape.tracer.redaction import MASK
 
 
 class Entry(Struct, frozen=True):

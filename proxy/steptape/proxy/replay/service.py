@@ -23,9 +23,9 @@ from steptape.proxy.sessions import DAY_S
 from steptape.proxy.settings import Caps
 from steptape.tracer import matching
 from steptape.tracer.errors import InputError, NotFoundError, RefusalError
+from steptape.tracer.masking.redactor import SECRET_PATTERNS, Redactor
 from steptape.tracer.matching import Form, Ignore
 from steptape.tracer.records import Response, StepRecord
-from steptape.tracer.redaction import SECRET_PATTERNS, Redactor
 
 if TYPE_CHECKING:
     from steptape.proxy.services import Services

@@ -7,12 +7,13 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from steptape.proxy.grouping.lines import Line
 from steptape.proxy.relay.inbound import Inbound
 from steptape.proxy.relay.step import LOOKS_SECRET
 from steptape.tracer import jsontext
 from steptape.tracer.errors import RefusalKind
 from steptape.tracer.formats import functions
-from steptape.tracer.grouping.lines import Line
+from steptape.tracer.masking.redactor import Redactor
 from steptape.tracer.records import (
     CallRecord,
     Exchange,
@@ -22,7 +23,6 @@ from steptape.tracer.records import (
     StepStatus,
     new_id,
 )
-from steptape.tracer.redaction import Redactor
 
 JSON = (("content-type", "application/json"),)
 _SECRET_ARGUMENT = re.compile(

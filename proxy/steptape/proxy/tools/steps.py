@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from steptape.proxy.linking.open_calls import Sought, scope_of
+from steptape.proxy.grouping.open_calls import Sought, scope_of
 from steptape.proxy.live.base import Space
 from steptape.proxy.relay.inbound import Inbound
 from steptape.proxy.replay.recording import Entry

@@ -26,8 +26,8 @@ class ReplyReader(Protocol):
     """Reads one reply from its decoded bytes, however they are cut. Bad bytes never make it raise."""
 
     @property
-    def is_event_stream(self) -> bool:
-        """The bytes so far are server-sent events."""
+    def is_stream(self) -> bool:
+        """The bytes so far are a stream of events, in the framing of this format."""
 
     @property
     def complete(self) -> bool:
@@ -52,6 +52,9 @@ class WireFormat(Protocol):
     @property
     def name(self) -> str:
         """The value of `steps.api`."""
+
+    @property
+    def stream_content_type(self) -> str: ...
 
     def handles(self, path: str) -> bool:
         """Whether a POST to this path, given without its query, is a model call."""

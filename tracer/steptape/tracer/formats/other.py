@@ -46,7 +46,7 @@ class OtherReader:
     """A `ReplyReader` that holds nothing back: each chunk is a frame at once."""
 
     def __init__(self, status: int, method: str, path: str) -> None:
-        self.is_event_stream = False
+        self.is_stream = False
         self.complete = False
         self.ended = False
         self._status = status
@@ -58,7 +58,7 @@ class OtherReader:
 
     def feed(self, chunk: bytes) -> list[Frame]:
         if self._sniffer and (verdict := self._sniffer.feed(chunk[:_WINDOW])) is not None:
-            self._sniffer, self.is_event_stream = None, verdict
+            self._sniffer, self.is_stream = None, verdict
         room = _WINDOW - len(self._head)
         self._head += chunk[:room]
         self._tail += chunk[max(room, len(chunk) - _WINDOW) :]
@@ -73,7 +73,7 @@ class OtherReader:
         body = bytes(self._head + self._tail)
         if self._status >= 400:
             return Reply(error=error_in_body(body) or f"HTTP {self._status}")
-        if not (self._billed and (self.is_event_stream or self._framed or body.lstrip()[:1] in (b"{", b"["))):
+        if not (self._billed and (self.is_stream or self._framed or body.lstrip()[:1] in (b"{", b"["))):
             return Reply()
         try:
             return _read(body)

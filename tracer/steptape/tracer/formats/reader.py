@@ -20,7 +20,7 @@ class Reader(ABC):
     """A `ReplyReader`. A format supplies the reading of one event, of a whole body, and of what has come."""
 
     def __init__(self, status: int) -> None:
-        self.is_event_stream = False
+        self.is_stream = False
         self.complete = False
         self.ended = False
         self._status = status
@@ -49,7 +49,7 @@ class Reader(ABC):
     def feed(self, chunk: bytes) -> list[Frame]:
         if self._too_large:
             return [Frame(chunk, "unreadable")]
-        if not self.is_event_stream:
+        if not self.is_stream:
             self._body += chunk
             if not self._stream_begins(chunk):
                 return self._give_up() if len(self._body) > sse.MAX_EVENT_BYTES else []
@@ -61,7 +61,7 @@ class Reader(ABC):
         if self._closed or self._too_large:
             return []
         self._closed = True
-        if self.is_event_stream:
+        if self.is_stream:
             rest = self._framer.flush()
             return [self._event_frame(rest)] if rest else []
         self.ended = True
@@ -80,8 +80,8 @@ class Reader(ABC):
 
     def _stream_begins(self, chunk: bytes) -> bool:
         if self._sniffer and (verdict := self._sniffer.feed(chunk)) is not None:
-            self._sniffer, self.is_event_stream = None, verdict
-        return self.is_event_stream
+            self._sniffer, self.is_stream = None, verdict
+        return self.is_stream
 
     def _take_body(self) -> bytes:
         body = bytes(self._body)

@@ -48,6 +48,7 @@ class SpendScope(Struct, frozen=True, kw_only=True):
     user_id: str | None = None
     key_hash: str | None = None
     since: float | None = None
+    recorded_before: float | None = None
 
 
 class Spend(Struct, frozen=True):
@@ -125,7 +126,17 @@ class Store(Protocol):
     def progress(self, session_id: str) -> Progress:
         """Zeros for an unknown session."""
 
-    def fact(self, key: str) -> bytes | None: ...
+    def facts(self, key: str) -> list[bytes]:
+        """Every value that was recorded under this key, oldest first."""
+
+    def find_facts(self, prefix: str, words: Sequence[bytes], since: float) -> list[tuple[str, bytes]]:
+        """Keys with this prefix that have had a value with one of these words since then.
+
+        Gives each with every value that it has had, oldest first.
+        """
+
+    def waiting_keys(self, session_ids: Sequence[str]) -> list[tuple[str, int]]:
+        """Each session with the link keys of its replies that no answered step has continued."""
 
     def approval(self, reference: str) -> ApprovalRecord:
         """By id or unique prefix."""

@@ -19,12 +19,13 @@ from steptape.tracer.records import (
     SessionRecord,
     StepRecord,
 )
-from steptape.tracer.store.base import Progress, Spend, SpendScope, StoredLink
+from steptape.tracer.store.base import Dialect, Progress, Spend, SpendScope, StoredLink
 from steptape.tracer.store.chains import decode_exchange, unpack
 from steptape.tracer.store.database import Row, Transaction, placeholders
 from steptape.tracer.store.tables import CALL_FIELDS, RESULT_FIELDS, STEP_FIELDS, decode_record
 
 MAX_LINKS = 4000
+_SPEND_BOUNDS = {"since": "started_at >= ?", "recorded_before": "seq < ? * 1e9::FLOAT8"}
 # A session has its labels from its start, and its first step only once the model has answered.
 _BEGUN = """(
     SELECT session_id AS id, started_at FROM internal.steps WHERE kind <> 'other'
@@ -198,7 +199,7 @@ def _integers(values: Sequence[int]) -> str:
 
 def spend(transaction: Transaction, scope: SpendScope) -> Spend:
     given = {name: value for name, value in asdict(scope).items() if value is not None}
-    conditions = ["started_at >= ?" if name == "since" else f"{name} = ?" for name in given]
+    conditions = [_SPEND_BOUNDS.get(name, f"{name} = ?") for name in given]
     [(step_count, tokens, cost)] = transaction.execute(
         "SELECT count(*) FILTER (WHERE charged),"
         " sum(coalesce(input_tokens, 0) + coalesce(output_tokens, 0))"
@@ -218,11 +219,32 @@ def progress(transaction: Transaction, session_id: str) -> Progress:
     return Progress(*transaction.execute(sql, [session_id])[0])
 
 
-def fact(transaction: Transaction, key: str) -> bytes | None:
+def facts(transaction: Transaction, key: str) -> list[bytes]:
+    found = transaction.execute("SELECT value FROM internal.facts WHERE key = ? ORDER BY seq", [key])
+    return [bytes(value) for (value,) in found]
+
+
+def find_facts(
+    transaction: Transaction, dialect: Dialect, prefix: str, words: Sequence[bytes], since: float
+) -> list[tuple[str, bytes]]:
+    text = "decode(value)" if dialect.name == "duckdb" else "convert_from(value, 'UTF8')"
+    has_word = " OR ".join([f"strpos({text}, ?) > 0"] * len(words))
     found = transaction.execute(
-        "SELECT value FROM internal.facts WHERE key = ? ORDER BY seq DESC LIMIT 1", [key]
+        "SELECT key, value FROM internal.facts WHERE key IN (SELECT key FROM internal.facts"
+        f" WHERE seq >= ? AND CASE WHEN starts_with(key, ?) THEN {has_word} END) ORDER BY seq",
+        [int(since * 1e9), prefix, *[word.decode() for word in words]],
     )
-    return bytes(found[0][0]) if found else None
+    return [(key, bytes(value)) for key, value in found]
+
+
+def waiting_keys(transaction: Transaction, session_ids: Sequence[str]) -> list[tuple[str, int]]:
+    among = f"session_id IN ({placeholders(session_ids)})"
+    return transaction.execute(
+        f"WITH own AS (SELECT seq, id, previous_step_id, status FROM internal.steps WHERE {among})"
+        f" SELECT session_id, key FROM internal.links WHERE {among} AND seq IN (SELECT seq FROM own"
+        " WHERE NOT EXISTS (SELECT 1 FROM own n WHERE n.previous_step_id = own.id AND n.status = 'ok'))",
+        [*session_ids, *session_ids],
+    )
 
 
 def approval(transaction: Transaction, reference: str) -> ApprovalRecord:

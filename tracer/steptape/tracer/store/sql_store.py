@@ -88,8 +88,14 @@ class SqlStore:
     def progress(self, session_id: str) -> Progress:
         return self._read(reading.progress, session_id, about=session_id)
 
-    def fact(self, key: str) -> bytes | None:
-        return self._read(reading.fact, key, about=key)
+    def facts(self, key: str) -> list[bytes]:
+        return self._read(reading.facts, key, about=key)
+
+    def find_facts(self, prefix: str, words: Sequence[bytes], since: float) -> list[tuple[str, bytes]]:
+        return self._read(reading.find_facts, self.dialect, prefix, words, since, about=prefix)
+
+    def waiting_keys(self, session_ids: Sequence[str]) -> list[tuple[str, int]]:
+        return self._read(reading.waiting_keys, session_ids) if session_ids else []
 
     def approval(self, reference: str) -> ApprovalRecord:
         return self._read(reading.approval, reference)

@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import asdict, replace
 
 from steptape.tracer import jsontext
-from steptape.tracer.grouping.agents import handoff_target
 from steptape.tracer.records import (
     AgentNameRecord,
     CallRecord,
@@ -33,6 +32,7 @@ from steptape.tracer.telemetry.spans import (
     session_span_id,
     step_span_id,
 )
+from steptape.tracer.tool_names import handoff_target
 
 CallKey = tuple[str, int]
 """The id of the step that made a call, and the call's position."""

@@ -28,6 +28,7 @@ _MEDIA_TYPES = ("image", "tool_reference")
 
 class AnthropicMessages:
     name = "anthropic-messages"
+    stream_content_type = "text/event-stream"
 
     parse_request = staticmethod(request.parse_request)
 

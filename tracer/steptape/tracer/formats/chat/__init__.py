@@ -20,6 +20,7 @@ _ONLY_IN_REPLIES = ("annotations", "audio", "executed_tools", "images", "refusal
 
 class OpenAIChat:
     name = "openai-chat"
+    stream_content_type = "text/event-stream"
 
     parse_request = staticmethod(parse_request)
     replace_model = staticmethod(openai.replace_model)

@@ -81,7 +81,7 @@ class ChatReader(Reader):
         self.complete = not self._error
 
     def _assemble(self) -> Reply:
-        document = self._streamed_document() if self.is_event_stream else self._document
+        document = self._streamed_document() if self.is_stream else self._document
         first, *others = array(document.get("choices")) or [{}]
         message = read_assistant(first.get("message") or {})
         other_calls: list[ToolCall] = [c for other in others for c in read_calls(other.get("message") or {})]

@@ -28,6 +28,7 @@ _STATUS_NAMES = {
 
 class Gemini:
     name = "gemini"
+    stream_content_type = "text/event-stream"
 
     parse_request = staticmethod(request.parse_request)
 

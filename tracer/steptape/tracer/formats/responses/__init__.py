@@ -13,6 +13,7 @@ from steptape.tracer.jsontext import dumps_exact
 
 class OpenAIResponses:
     name = "openai-responses"
+    stream_content_type = "text/event-stream"
 
     parse_request = staticmethod(request.parse_request)
     replace_model = staticmethod(openai.replace_model)

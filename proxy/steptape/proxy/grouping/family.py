@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from steptape.proxy.linking.replies import Replies
+from steptape.proxy.grouping.lines import Link
+from steptape.proxy.grouping.offers import RECENT_S, Match, Offer, matches_in, the_only
+from steptape.proxy.grouping.replies import Replies
 from steptape.proxy.live.base import LiveState, Space
 from steptape.proxy.sessions import DAY_S
 from steptape.tracer.conversation import Request
-from steptape.tracer.grouping.lines import Link
-from steptape.tracer.grouping.offers import RECENT_S, Match, Offer, matches_in, the_only
 from steptape.tracer.hashing import short_hash
 
 _OFFERS = Space("offers", Offer, RECENT_S, capacity=2000)

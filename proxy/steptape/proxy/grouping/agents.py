@@ -5,13 +5,11 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from steptape.proxy.grouping.lines import Line, Link
 from steptape.tracer.conversation import Request
-from steptape.tracer.grouping.lines import Line, Link
 
 FIRST_AGENT = "main"
 _ROLE = re.compile(r"You are (?!(?:an?|the|here|not|now) )([^.,:\n]{1,60})[.,]")
-_HANDOFF = re.compile(r"(?:transfer|hand_?off)(?:_back)?_to_(\w+)|hand_?off", re.IGNORECASE)
-_TARGET_ARGUMENT = re.compile(r'"(?:to_agent|agent_name|agent)"\s*:\s*"([^"\\]{1,60})"')
 
 
 class ClientIds(Struct, frozen=True):
@@ -44,15 +42,6 @@ def role_in_prompt(system: str) -> str | None:
     if match and ("Your personal goal is" in system or (match[1][0].isupper() and match[1].count(" ") < 4)):
         return match[1]
     return None
-
-
-def handoff_target(tool_name: str, arguments: str) -> str | None:
-    """Some frameworks have a tool for each agent, and some one tool that takes the agent's name."""
-    match = _HANDOFF.fullmatch(tool_name)
-    if match is None:
-        return None
-    named = _TARGET_ARGUMENT.search(arguments) if match[1] in (None, "agent") else None
-    return named[1] if named else match[1]
 
 
 def handed_to(link: Link, system_hash: int, tools_hash: int) -> str | None:

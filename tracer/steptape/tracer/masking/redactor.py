@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 from msgspec import Struct
 from msgspec.structs import replace
 
-from steptape.tracer.masks import MASK, Edit, Finder, apply
+from steptape.tracer.masking.finder import MASK, Edit, Finder, apply
 from steptape.tracer.records import (
     AgentNameRecord,
     AlertRecord,

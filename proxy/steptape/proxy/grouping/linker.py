@@ -5,21 +5,22 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from steptape.proxy.linking.family import Family
-from steptape.proxy.linking.open_calls import OpenCalls, scope_of
-from steptape.proxy.linking.repeats import Repeats
-from steptape.proxy.linking.replies import Found, Replies
+from steptape.proxy.grouping import agents, keys, turns
+from steptape.proxy.grouping.family import Family
+from steptape.proxy.grouping.lines import Line, Link, Place
+from steptape.proxy.grouping.offers import Match, offers_in
+from steptape.proxy.grouping.open_calls import OpenCalls, scope_of
+from steptape.proxy.grouping.repeats import Repeats
+from steptape.proxy.grouping.replies import Found, Replies
 from steptape.proxy.live.base import LiveState, Space
 from steptape.proxy.recorder import Recorder
 from steptape.proxy.relay.inbound import clean_label
 from steptape.proxy.relay.step import Step
 from steptape.proxy.sessions import DAY_S, Sessions
 from steptape.tracer import loops
-from steptape.tracer.conversation import Message, Request
-from steptape.tracer.grouping import agents, keys, turns
-from steptape.tracer.grouping.lines import Line, Link, Place, Streaks
-from steptape.tracer.grouping.offers import Match, offers_in
+from steptape.tracer.conversation import Message, Request, after_last_reply
 from steptape.tracer.hashing import fingerprint, short_hash
+from steptape.tracer.loops import Streaks
 from steptape.tracer.records import AgentNameRecord, SessionRecord
 from steptape.tracer.skills import skill_in_prompt
 
@@ -122,7 +123,7 @@ class Linker:
 
     async def _continuation(self, arrival: _Arrival) -> Place | None:
         step, messages = arrival.step, arrival.request.messages
-        added = turns.after_last_reply(messages)
+        added = after_last_reply(messages)
         mark = fingerprint(turns.user_text(added))
         lookups = keys.lookups(arrival.request, arrival.scope, arrival.sender)
         found = await self._replies.claim(lookups, mark, step.started_at)
@@ -195,7 +196,7 @@ class Linker:
             tools_hash=arrival.tools_hash,
             openings=(opening, opening),
         )
-        place = Place(line=line, new_input=turns.user_text(turns.after_last_reply(request.messages)))
+        place = Place(line=line, new_input=turns.user_text(after_last_reply(request.messages)))
         if refused := await self.repeats.restarted(opening, step.started_at):
             if refused.openings[-1] != opening:
                 line = replace(line, session_id=refused.session_id, turn_index=refused.turn_index)

@@ -4,10 +4,10 @@ import xxhash
 from msgspec import Struct
 from msgspec.structs import replace
 
+from steptape.proxy.grouping.agents import client_ids
+from steptape.proxy.grouping.lines import Line, Place
 from steptape.proxy.live.base import LiveState, Space
 from steptape.proxy.relay.step import Step
-from steptape.tracer.grouping.agents import client_ids
-from steptape.tracer.grouping.lines import Line, Place
 from steptape.tracer.hashing import short_hash
 
 RESTART_WITHIN_S = 5

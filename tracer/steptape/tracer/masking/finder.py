@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import re2
 
-from steptape.tracer.formats import masking
+from steptape.tracer.masking import wire_fields
 
 MASK = "[REDACTED]"
 
@@ -156,7 +156,7 @@ class _Scan:
 
     def _walk(self, value: Any, key: str, parent: str, channel: Any, user_data: bool) -> None:
         if type(value) is _Pairs:
-            self._walk_object(value, key, channel, user_data or masking.holds_user_data(key, parent))
+            self._walk_object(value, key, channel, user_data or wire_fields.holds_user_data(key, parent))
         elif type(value) is list:
             for item in value:
                 self._walk(item, key, parent, channel, user_data)
@@ -170,12 +170,12 @@ class _Scan:
     def _walk_object(self, pairs: _Pairs, parent: str, channel: Any, user_data: bool) -> None:
         fields = dict(pairs)
         if channel is None and not user_data and "role" in fields:
-            self._turn += not masking.echoes_stream(fields)
-            channel = self._turn if masking.echoes_stream(fields) else None
+            self._turn += not wire_fields.echoes_stream(fields)
+            channel = self._turn if wire_fields.echoes_stream(fields) else None
         if channel is not None:
-            channel = (channel, parent, masking.channel_of(fields))
+            channel = (channel, parent, wire_fields.channel_of(fields))
         for key, value in pairs:
-            if type(value) is list and value and masking.lists_tokens(key, parent, fields, user_data):
+            if type(value) is list and value and wire_fields.lists_tokens(key, parent, fields, user_data):
                 self._token_lists.append(_Leaf(self._origin, self._ordinal, key))
             if user_data:
                 self._mask(self._next_leaf(key), self._finder.in_plain(key, self._depth))
@@ -183,9 +183,9 @@ class _Scan:
                 self._ordinal += 1
             if user_data or type(value) is not str:
                 self._walk(value, key, parent, channel, user_data)
-            elif masking.is_kept(key, value, fields):
+            elif wire_fields.is_kept(key, value, fields):
                 self._ordinal += 1
-            elif channel is not None and key in masking.FRAGMENTS:
+            elif channel is not None and key in wire_fields.FRAGMENTS:
                 self._runs[channel, key].append(self._next_leaf(value))
             else:
                 self._walk(value, key, parent, channel, user_data)

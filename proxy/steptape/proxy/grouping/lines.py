@@ -2,19 +2,9 @@
 
 from msgspec import Struct
 
+from steptape.tracer.loops import Streaks
 from steptape.tracer.records import ResultRecord
 from steptape.tracer.sizes import Sizes
-
-
-class Streaks(Struct, frozen=True, omit_defaults=True):
-    """What the loop breaker remembers of the present turn."""
-
-    recent: tuple[int, ...] = ()
-    """Fingerprints of the latest steps' calls and results, newest first."""
-    matches: tuple[int, ...] = ()
-    """At index n, how many steps in a row have equalled the step n + 1 before them."""
-    failures: tuple[tuple[str, int], ...] = ()
-    """For each tool that is failing, in how many steps in a row."""
 
 
 class Line(Struct, frozen=True, kw_only=True, omit_defaults=True):

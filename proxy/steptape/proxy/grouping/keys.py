@@ -5,9 +5,9 @@ from itertools import islice
 
 from msgspec import Struct
 
-from steptape.tracer import jsontext, react
+from steptape.tracer import react
 from steptape.tracer.conversation import Message, Reply, Request, ToolCall
-from steptape.tracer.hashing import fingerprint, history_fingerprint
+from steptape.tracer.hashing import call_signature, fingerprint, history_fingerprint
 
 # Frameworks insert assistant messages that no model wrote, so the last one is not always ours.
 _REPLIES_TRIED = 3
@@ -26,10 +26,6 @@ class Lookup(Struct, frozen=True, gc=False):
     """Weak evidence, which counts only for a recent reply that nothing has continued."""
     if_continued: "Lookup | None" = None
     """Preferred to a reply that was continued before: a sliding window can look like an older start."""
-
-
-def call_signature(call: ToolCall) -> int:
-    return fingerprint(call.name, jsontext.canonical(call.arguments))
 
 
 def opening_key(request: Request, scope: str, sender: str) -> int:

@@ -11,13 +11,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from steptape.proxy.linking.replies import Replies
+from steptape.proxy.grouping.lines import Link
+from steptape.proxy.grouping.replies import Replies
 from steptape.proxy.live.base import LiveState, Space
 from steptape.proxy.relay.step import Step
 from steptape.tracer import jsontext
 from steptape.tracer.conversation import ToolCall
 from steptape.tracer.errors import UnreadableError
-from steptape.tracer.grouping.lines import Link
 
 _OPEN_FOR_S = 3600
 _LATE_REPORT_S = 60

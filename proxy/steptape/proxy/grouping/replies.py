@@ -10,12 +10,12 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from steptape.proxy.grouping.keys import Lookup
+from steptape.proxy.grouping.lines import Link
 from steptape.proxy.live.base import LiveState, Space
 from steptape.proxy.recorder import Recorder
 from steptape.proxy.sessions import DAY_S
-from steptape.tracer.grouping.keys import Lookup
-from steptape.tracer.grouping.lines import Link
-from steptape.tracer.redaction import Redactor
+from steptape.tracer.masking.redactor import Redactor
 
 _LINKS = Space("links", Link, DAY_S)
 _FILED = Space("filed", str, DAY_S, capacity=50_000)

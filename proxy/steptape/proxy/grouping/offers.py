@@ -9,12 +9,12 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from steptape.proxy.grouping.turns import typed_text, typed_texts
 from steptape.tracer import jsontext
 from steptape.tracer.conversation import Reply, Request, ToolCall
 from steptape.tracer.errors import UnreadableError
-from steptape.tracer.grouping.agents import handoff_target
-from steptape.tracer.grouping.turns import typed_text, typed_texts
 from steptape.tracer.hashing import fingerprint
+from steptape.tracer.tool_names import handoff_target
 
 Evidence = Literal["tool_argument", "handoff", "quoted_call", "previous_answer"]
 

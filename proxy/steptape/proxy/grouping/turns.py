@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from steptape.proxy.grouping.lines import Link, OpenCall
 from steptape.tracer import react
-from steptape.tracer.conversation import Message, Text, ToolResult
-from steptape.tracer.grouping.lines import Link, OpenCall
+from steptape.tracer.conversation import Message, Text, ToolResult, after_last_reply
 from steptape.tracer.records import ResultRecord
 from steptape.tracer.tool_errors import is_failure
 
@@ -14,14 +14,6 @@ MAX_QUERY_LENGTH = 10_000
 _INJECTED = re.compile(r"\s*<(system-reminder|environment_context|user_instructions)>")
 # Some frameworks give a tool's result, or its failure, back as a user message.
 _RESULT_AS_TEXT = re.compile(r"Observation:\s|Call id: \S+\n(?=Error:)")
-
-
-def after_last_reply(messages: Sequence[Message]) -> Sequence[Message]:
-    """A prefill at the very end is no reply."""
-    for index in range(len(messages) - 2, -1, -1):
-        if messages[index].role == "assistant":
-            return messages[index + 1 :]
-    return messages
 
 
 def user_text(messages: Sequence[Message]) -> str | None:

@@ -1,1 +1,0 @@
-"""Evidence that ties a request to the reply that it continues."""

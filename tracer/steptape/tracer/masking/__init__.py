@@ -1,0 +1,1 @@
+"""Keeping secrets, or all content, out of what Steptape writes."""

@@ -85,6 +85,8 @@ class CallRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     verdict: Verdict = "allowed"
     reason: str | None = None
     """Why it was denied or held."""
+    is_final: bool = False
+    """It carries the final answer, so no result will come."""
 
 
 class ResultRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -153,6 +155,9 @@ class StepRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="ste
     """Of the system prompt and tools. A change breaks the provider's cache."""
     skill: str | None = None
     user_id: str | None = None
+    user_inherited: bool = False
+    """`user_id` came from the conversation, not from this request."""
+    tags: tuple[str, ...] = ()
     key_hash: str | None = None
     traceparent: str | None = None
     held_until: float | None = None
@@ -164,6 +169,30 @@ class StepRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="ste
     """What the linker needs to continue this reply after a restart. It holds no conversation text."""
     link_keys: tuple[int, ...] = ()
     """Signed 64-bit keys under which `link` is found."""
+
+
+class StartRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="start"):
+    """A model call that is under way. It holds until the step of the same id is recorded."""
+
+    step_id: str
+    session_id: str
+    started_at: float
+    query: str | None = None
+    user_id: str | None = None
+    tags: tuple[str, ...] = ()
+
+
+class AdoptionRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="adoption"):
+    """Moves a recorded side call to the session that it turned out to belong to."""
+
+    step_id: str
+    from_session_id: str
+    session_id: str
+    turn_index: int | None = None
+    user_id: str | None = None
+    """For a call that has no user."""
+    tags: tuple[str, ...] = ()
+    """For a call that has no tags."""
 
 
 class ReleaseRecord(Struct, frozen=True, kw_only=True, tag="release"):
@@ -254,6 +283,8 @@ class FactRecord(Struct, frozen=True, kw_only=True, tag="fact"):
 
 Record = (
     StepRecord
+    | StartRecord
+    | AdoptionRecord
     | ReleaseRecord
     | SessionRecord
     | AgentNameRecord

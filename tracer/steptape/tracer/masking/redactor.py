@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from steptape.tracer.masking.finder import MASK, Edit, Finder, apply
 from steptape.tracer.records import (
+    AdoptionRecord,
     AgentNameRecord,
     AlertRecord,
     ApprovalRecord,
@@ -24,6 +25,7 @@ from steptape.tracer.records import (
     Response,
     ResultRecord,
     SessionRecord,
+    StartRecord,
     StepRecord,
 )
 
@@ -51,7 +53,9 @@ _Pace = tuple[tuple[int, float], ...]
 _MASKED_USER = re.compile(re.escape(MASK) + "-[0-9a-f]{16}")
 _STEP_CONTENT = ("query", "new_input", "text", "reasoning")
 _FIELDS: dict[type, tuple[str, ...]] = {
-    StepRecord: (*_STEP_CONTENT, "error", "agent", "skill", "calls", "results", "exchange"),
+    StepRecord: (*_STEP_CONTENT, "error", "agent", "skill", "tags", "calls", "results", "exchange"),
+    StartRecord: ("query", "tags"),
+    AdoptionRecord: ("tags",),
     CallRecord: ("name", "arguments", "server", "reason"),
     ResultRecord: ("text", "server"),
     Exchange: ("headers", "body", "sent_body", "response", "delivered"),
@@ -105,7 +109,7 @@ class Redactor:
         changes = {name: self._value(getattr(part, name)) for name in _FIELDS[type(part)]}
         if isinstance(part, Exchange):
             changes["path"] = self.path(part.path)
-        elif isinstance(part, StepRecord | SessionRecord):
+        elif isinstance(part, StepRecord | StartRecord | AdoptionRecord | SessionRecord):
             changes["user_id"] = self.user(part.user_id)
         return replace(part, **changes)
 
@@ -177,6 +181,8 @@ def _without_content(record: Record) -> Record:
                 results=tuple(replace(result, text=MASK) for result in record.results),
                 exchange=None,
             )
+        case StartRecord():
+            return replace(record, query=None)
         case ReleaseRecord():
             return replace(record, delivered=None, reason=record.reason and MASK)
         case ApprovalRecord():

@@ -13,6 +13,7 @@ from steptape.tracer.records import (
     Exchange,
     Record,
     SessionRecord,
+    StartRecord,
     StepRecord,
 )
 
@@ -83,7 +84,7 @@ class Dialect(Struct, frozen=True):
 
 
 class Store(Protocol):
-    """Safe to use from any thread. Only `append` and `health` are quick enough for the event loop.
+    """Safe to use from any thread. Only `append`, `begin` and `health` are quick enough for the event loop.
 
     Every read sees all that this process appended before it. A read raises UnavailableError, within
     a few seconds, if the database does not answer, and NotFoundError for an unknown session or step.
@@ -94,6 +95,9 @@ class Store(Protocol):
 
     def append(self, *records: Record) -> None:
         """Once this returns the records survive kill -9. It never waits for the database or raises."""
+
+    def begin(self, start: StartRecord) -> None:
+        """Show the session as running until the step of this id is appended. It never waits or raises."""
 
     def health(self) -> StoreHealth: ...
 
@@ -113,6 +117,8 @@ class Store(Protocol):
 
     def steps(self, session_id: str, *, exchanges: bool = False) -> list[StepRecord]:
         """In order of arrival, with releases and agent names applied."""
+
+    def session_of_step(self, step_id: str) -> str: ...
 
     def exchange(self, step_id: str) -> Exchange | None:
         """With any release applied. None if no content was recorded."""
@@ -137,6 +143,9 @@ class Store(Protocol):
 
     def waiting_keys(self, session_ids: Sequence[str]) -> list[tuple[str, int]]:
         """Each session with the link keys of its replies that no answered step has continued."""
+
+    def waiting_links(self, since: float, limit: int) -> list[StoredLink]:
+        """One for each model step started since then that no step has continued, newest first."""
 
     def approval(self, reference: str) -> ApprovalRecord:
         """By id or unique prefix."""

@@ -247,6 +247,19 @@ def waiting_keys(transaction: Transaction, session_ids: Sequence[str]) -> list[t
     )
 
 
+def waiting_links(transaction: Transaction, since: float, limit: int) -> list[StoredLink]:
+    found = transaction.execute(
+        "SELECT query, record FROM internal.steps s WHERE kind = 'model' AND started_at >= ?"
+        " AND EXISTS (SELECT 1 FROM internal.links k WHERE k.session_id = s.session_id AND k.seq = s.seq)"
+        " AND NOT EXISTS (SELECT 1 FROM internal.steps n"
+        " WHERE n.session_id = s.session_id AND n.previous_step_id = s.id)"
+        " ORDER BY started_at DESC, seq DESC LIMIT ?",
+        [since, limit],
+    )
+    stored = [(query, decode_record(record)) for query, record in found]
+    return [StoredLink(step.link_keys[0], step.link, query, continued=False) for query, step in stored]
+
+
 def approval(transaction: Transaction, reference: str) -> ApprovalRecord:
     approval_id = _complete(transaction, "approvals", "internal.approvals", reference)
     if approval_id is None:

@@ -13,6 +13,7 @@ from steptape.tracer.records import (
     Exchange,
     Record,
     SessionRecord,
+    StartRecord,
     StepRecord,
 )
 from steptape.tracer.store import copying, editing, exporting, reading, sandbox
@@ -39,6 +40,9 @@ class SqlStore:
 
     def append(self, *records: Record) -> None:
         self._journal.append(records)
+
+    def begin(self, start: StartRecord) -> None:
+        self._journal.append([start])
 
     def health(self) -> StoreHealth:
         journal = self._journal
@@ -76,6 +80,9 @@ class SqlStore:
     def steps(self, session_id: str, *, exchanges: bool = False) -> list[StepRecord]:
         return self._read(reading.steps, session_id, exchanges, about=session_id)
 
+    def session_of_step(self, step_id: str) -> str:
+        return self._read(reading.session_of_step, step_id)
+
     def exchange(self, step_id: str) -> Exchange | None:
         return self._read(reading.exchange, step_id)
 
@@ -96,6 +103,9 @@ class SqlStore:
 
     def waiting_keys(self, session_ids: Sequence[str]) -> list[tuple[str, int]]:
         return self._read(reading.waiting_keys, session_ids) if session_ids else []
+
+    def waiting_links(self, since: float, limit: int) -> list[StoredLink]:
+        return self._read(reading.waiting_links, since, limit)
 
     def approval(self, reference: str) -> ApprovalRecord:
         return self._read(reading.approval, reference)

@@ -120,7 +120,7 @@ class Batch:
     def add(self, seq: int, record: Record) -> None:
         if isinstance(record, StepRecord):
             self._add_step(seq, record)
-        else:
+        elif type(record) in _TABLE_OF:
             table = _TABLE_OF[type(record)]
             self._rows[table].append((session_of(record), seq, *[_cell(record, c) for c in COLUMNS[table]]))
 

@@ -116,6 +116,8 @@ class Request(Struct, frozen=True, kw_only=True):
     max_output_tokens: int | None = None
     continues: str | None = None
     """The id of the reply that this follows, where the provider holds the history."""
+    resumes: str | None = None
+    """The `continuation` of an unfinished reply to this same request."""
     conversation: str | None = None
     """The id of a conversation that the provider holds."""
     stored: bool = False
@@ -150,6 +152,8 @@ class Reply(Struct, frozen=True, kw_only=True):
     """Calls in further choices, which guards must judge too."""
     usage: Usage | None = None
     finish_reason: str | None = None
+    continuation: str | None = None
+    """The provider paused, and goes on if the request comes again with this in `resumes`."""
     error: str | None = None
     """The provider's message, from an error status or an error inside a 200."""
     unreadable: bool = False

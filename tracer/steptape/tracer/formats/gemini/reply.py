@@ -6,13 +6,14 @@ from typing import Any
 from steptape.tracer.conversation import Reply
 from steptape.tracer.formats.base import Document, FrameKind
 from steptape.tracer.formats.gemini.partial import add_pieces, is_partial
-from steptape.tracer.formats.gemini.request import read_model_turn, read_parts, repeated
+from steptape.tracer.formats.gemini.request import continuation_token, read_model_turn, read_parts, repeated
 from steptape.tracer.formats.gemini.schema import camel
 from steptape.tracer.formats.reader import Reader
 from steptape.tracer.formats.usage import gemini_usage
 from steptape.tracer.formats.values import array, label, mapping, with_repeated_keys
 
 _NUMBERED_REASONS = dict(enumerate(("STOP", "MAX_TOKENS", "SAFETY", "RECITATION", "OTHER"), start=1))
+_PAUSED = ("CONTINUATION", None)  # the SDK also resumes a stream that broke off after a token
 _REPLY_FIELDS = frozenset({"candidates", "promptFeedback", "usageMetadata", "modelVersion", "responseId"})
 _PLAIN_TEXT = frozenset({"text", "thought"})
 
@@ -131,5 +132,6 @@ class GeminiReader(Reader):
             other_calls=tuple([call for other in others for call in other.calls]),
             usage=gemini_usage(self._usage),
             finish_reason=_NUMBERED_REASONS.get(reason, "OTHER") if type(reason) is int else label(reason),
+            continuation=continuation_token(candidates[0]) if candidates and reason in _PAUSED else None,
             document=document if self._fields else None,
         )

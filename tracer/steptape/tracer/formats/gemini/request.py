@@ -52,7 +52,14 @@ def parse_request(path: str, document: Any) -> Request:
         parameters=parameters | {"generationConfig": config} if config else parameters,
         stream=bool(call and call["stream"]),
         max_output_tokens=count(config.get("maxOutputTokens")),
+        resumes=continuation_token(document),
     )
+
+
+def continuation_token(fields: Document) -> str | None:
+    """In one spelling, since the SDK decodes the token and sends it back in URL-safe base64."""
+    token = label(fields.get("continuationToken"))
+    return token.replace("+", "-").replace("/", "_").rstrip("=") or None if token else None
 
 
 def repeated(value: Any) -> list[Any]:

@@ -1,0 +1,197 @@
+"""What in a text is stable, and what varies from one call to the next. Each use chooses its kinds."""
+
+import enum
+import re
+from array import array
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import re2
+import xxhash
+
+MARK = "#"
+
+
+class Kind(enum.Flag):
+    CLOCKS = enum.auto()
+    """Times of day, whole timestamps, and numbers that are labelled as a moment or as the time taken."""
+    DATES = enum.auto()
+    REQUEST_IDS = enum.auto()
+    """What a field or a phrase calls a request, trace, span or correlation id."""
+    IDS = enum.auto()
+    """UUIDs, long hex and random-looking tokens."""
+    COUNTERS = enum.auto()
+    """Any number that no other chosen kind takes."""
+    PATHS = enum.auto()
+    """Temporary paths."""
+    REMINDERS = enum.auto()
+    """Blocks that a client injects."""
+    PASSAGES = enum.auto()
+    """Blocks of retrieved text."""
+    REASONING = enum.auto()
+    """Blocks of a model's thinking."""
+
+
+_TAGS = {
+    Kind.REMINDERS: r"system[-_]reminder|environment_(?:context|details)|user_instructions|reminder"
+    r"|ide_(?:opened_file|selection)|session_context",
+    Kind.PASSAGES: r"(?:retrieved[-_])?(?:context|documents?|docs?|passages?|chunks?|sources?|knowledge)"
+    r"|search[-_]results?|memories",
+    Kind.REASONING: r"think|thinking|thought|reasoning",
+}
+
+_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.?"
+_WEEKDAY = r"(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]{0,6}"
+_DAY = r"\d{1,2}(?:st|nd|rd|th)?"
+_ZONE = r"(?: ?[AaPp][Mm])?(?: ?(?:Z|UTC|GMT|[+-]\d{2}:?\d{2}))?"
+_TIME = rf"\d{{1,2}}:\d{{2}}(?::\d{{2}}(?:[.,]\d+)?)?{_ZONE}"
+_NAMED_DAY = rf"(?:{_WEEKDAY}|(?:星期|周)(?:一|二|三|四|五|六|日|天))"
+_CALENDAR = "|".join(
+    (
+        r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}",
+        r"\d{1,2}[-/.]\d{1,2}[-/.]\d{4}",
+        r"\d{4}年\d{1,2}月\d{1,2}日",
+        rf"{_MONTH} +{_DAY}(?: {_TIME})?,? \d{{4}}",
+        rf"{_DAY} {_MONTH},? \d{{4}}",
+    )
+)
+_DATE = rf"(?:{_WEEKDAY},? +)?(?:{_CALENDAR})(?: ?(?:\(|（){_NAMED_DAY}(?:\)|）))?"
+_STAMP = rf"{_DATE}(?:T|,? | at ){_TIME}"
+_CLOCK = r"\b(?:[01]?\d|2[0-3]):[0-5]\d(?::[0-6]\d(?:[.,]\d+)?)?" + _ZONE + r"\b"
+_UUID = r"(?i:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b[0-9a-f]{32}\b)"
+_PATH_REST = r"""[^\s"'`<>|,;:)\]}]+"""
+_TEMPORARY_PATH = (
+    rf"(?:/private)?(?:/var/folders|/var/tmp|/tmp)/{_PATH_REST}"
+    rf"""|(?i:[a-z]:[\\/]+(?:[^\\/\n"]+[\\/]+){{0,16}}?temp[\\/]){_PATH_REST}"""
+)
+
+_IS = r"""(?:\\*["'])?(?: ?[:=] ?| is | )(?:\\*["'])?"""
+_REQUEST_LABEL = rf"(?i:(?:request|trace|span|correlation)[-_ ]?id){_IS}"
+_MOMENT_LABEL = rf"(?:(?i:time|timestamp|\bts|epoch|now|created|updated|date)|_at|At){_IS}"
+_TAKEN_LABEL = rf"(?i:took|elapsed|duration|latency)(?:_?[A-Za-z]+)?{_IS}"
+_LABEL = re.compile(f"{_REQUEST_LABEL}|{_MOMENT_LABEL}|{_TAKEN_LABEL}".encode())
+
+# Where two patterns match at one place, the earlier wins.
+_PATTERNS = (
+    (Kind.PATHS, _TEMPORARY_PATH),
+    (Kind.REQUEST_IDS, rf"{_REQUEST_LABEL}[\w-]*\d[\w-]*|\breq_[0-9A-Za-z]{{8,}}"),
+    (Kind.CLOCKS, rf"{_STAMP}|{_CLOCK}|{_MOMENT_LABEL}1\d{{9,18}}(?:\.\d+)?|{_TAKEN_LABEL}\d+(?:\.\d+)?"),
+    (Kind.DATES, _DATE),
+    (Kind.IDS, rf"{_UUID}|[0-9A-Za-z]{{16,}}"),
+    (Kind.COUNTERS, r"\d+(?:[.,]\d+)*"),
+)
+
+_BREAK = re.compile(rb'\n|",')  # no pattern reaches across one
+_CHUNK_BYTES = 2048
+_MAX_CHUNKS, _MAX_SPANS = 8192, 256
+_known: dict[tuple[int, int], "array[int]"] = {}
+
+_PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+_WORD = re.compile(r"\d{3,}|[A-Z]{5,}|(?=.*[aeiouy])(?!.*[^aeiouy]{4}).{3,}|[A-Z][aeiouy]|Id|Of|In")
+_HEX = re.compile(r"[0-9a-f]{16,}|[0-9A-F]{16,}")
+
+
+def stable(text: str, kinds: Kind) -> str:
+    """The text without these kinds. Blocks are removed whole, and the others become `MARK`."""
+    return _stable_bytes(text, kinds).decode(errors="surrogatepass")
+
+
+def stable_fingerprint(text: str, kinds: Kind) -> int:
+    """A signed 64-bit number, the same for texts that differ only in these kinds."""
+    return xxhash.xxh3_64_intdigest(_stable_bytes(text, kinds)) - 2**63
+
+
+def is_random_id(text: str) -> bool:
+    """Whether a call's id was drawn at random, and not numbered or built from a name. False in doubt."""
+    joined = re.sub(_UUID, lambda found: found[0].replace("-", ""), text[:200])
+    return any(map(_is_random, re.findall(r"[0-9A-Za-z]{8,}", joined)))
+
+
+def _is_random(token: str) -> bool:
+    if _HEX.fullmatch(token):
+        return not token.isdigit() and len(set(token)) >= 8
+    pieces = _PIECE.findall(token)
+    in_words = sum([len(piece) for piece in pieces if _WORD.fullmatch(piece)])
+    return len(pieces) >= 4 and in_words < 0.6 * len(token)
+
+
+def _stable_bytes(text: str, kinds: Kind) -> bytes:
+    if "<" in text and (tags := _tags(kinds)):
+        text = _without_blocks(text, tags)
+    data = text.encode(errors="surrogatepass")
+    if _pattern(kinds) is None:
+        return data
+    kept, start = [], 0
+    while start < len(data):
+        found = _BREAK.search(data, start + _CHUNK_BYTES)
+        end = found.end() if found else len(data)
+        kept.append(_marked(data[start:end], kinds))
+        start = end
+    return b"".join(kept)
+
+
+def _marked(chunk: bytes, kinds: Kind) -> bytes:
+    """A prompt comes again with only its clock changed, so each chunk's spans are remembered."""
+    key = xxhash.xxh3_128_intdigest(chunk), kinds.value
+    if (edges := _known.get(key)) is None:
+        edges = array("I", [0, *_varying(chunk, kinds), len(chunk)])
+        if len(edges) <= 2 * _MAX_SPANS:
+            if len(_known) >= _MAX_CHUNKS:
+                _known.clear()
+            _known[key] = edges
+    if len(edges) == 2:
+        return chunk
+    return MARK.encode().join([chunk[a:b] for a, b in zip(edges[::2], edges[1::2], strict=True)])
+
+
+def _varying(data: bytes, kinds: Kind) -> Iterator[int]:
+    """Where each varying stretch starts, and where it ends."""
+    pattern = _pattern(kinds)
+    for found in pattern.finditer(data) if pattern else ():
+        start, end = found.span()
+        text = data[start:end]
+        if label := _LABEL.match(text):
+            start += label.end()
+        elif len(text) >= 16 and text.isalnum() and Kind.IDS in kinds and not _is_random(text.decode()):
+            yield from (start + edge for edge in _varying(text, kinds & ~Kind.IDS))
+            continue
+        yield from (start, end)
+
+
+@cache
+def _pattern(kinds: Kind) -> Any:
+    """RE2 passes over plain text in linear time, and many times faster than `re`."""
+    options = re2.Options()
+    options.never_capture = True
+    chosen = "|".join([pattern for kind, pattern in _PATTERNS if kind in kinds])
+    return re2.compile(chosen.encode(), options) if chosen else None
+
+
+@cache
+def _tags(kinds: Kind) -> re.Pattern[str] | None:
+    names = "|".join([names for kind, names in _TAGS.items() if kind in kinds])
+    return re.compile(rf"<(/?)({names})(?: [^<>]{{0,500}})?>", re.IGNORECASE) if names else None
+
+
+def _without_blocks(text: str, tags: re.Pattern[str]) -> str:
+    """A block takes the white space on one side with it, so the rest reads as if it was never there."""
+    blocks: list[tuple[int, int]] = []
+    opened: dict[str, list[int]] = {}
+    for tag in tags.finditer(text):
+        starts = opened.setdefault(tag[2].lower(), [])
+        if not tag[1]:
+            starts.append(tag.start())
+        elif starts or tag[2] == "think":  # a chat template may have written the opening tag
+            start = starts.pop() if starts else 0
+            while blocks and blocks[-1][1] > start:
+                start = min(start, blocks.pop()[0])
+            blocks.append((start, tag.end()))
+    if not blocks:
+        return text
+    kept = [text[: blocks[0][0]].lstrip() and text[: blocks[0][0]]]
+    for (_, end), (following, _) in zip(blocks, [*blocks[1:], (len(text), 0)], strict=True):
+        piece = text[end:following]
+        if piece := piece.lstrip() if not kept[-1][-1:].strip() else piece:
+            kept.append(piece)
+    return "".join(kept) if text[blocks[-1][1] :].strip() else "".join(kept).rstrip()

@@ -7,7 +7,7 @@ import sys
 
 import uvloop
 
-from benchmarks import comparison, scale, waits
+from benchmarks import comparison, grouping, scale, waits
 from benchmarks.client import BenchmarkError
 from benchmarks.report import Figure, print_table
 from benchmarks.servers import Provider
@@ -26,11 +26,14 @@ BENCHMARKS = {
     "replay": waits.replay,
     "client": waits.client,
     "dashboard": waits.dashboard,
+    "grouping": grouping.grouping,
 }
 TIME_LIMIT_S = 900
 
 
-async def measure(name: str) -> list[Figure]:
+async def measure(name: str, options: argparse.Namespace) -> list[Figure]:
+    if name == "grouping":  # It has providers of its own, and takes as long as its options ask.
+        return [figure async for figure in grouping.grouping(options)]
     async with asyncio.timeout(TIME_LIMIT_S), Provider() as provider:
         return [figure async for figure in BENCHMARKS[name](provider)]
 
@@ -41,7 +44,9 @@ def main() -> int:
         description=__doc__, epilog=f"benchmarks:\n{listing}", formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("names", nargs="*", metavar="BENCHMARK", help="Default: all of them.")
-    names = parser.parse_args().names or list(BENCHMARKS)
+    grouping.add_options(parser)
+    options = parser.parse_args()
+    names = options.names or list(BENCHMARKS)
     if unknown := [name for name in names if name not in BENCHMARKS]:
         parser.error(f"there is no benchmark {unknown[0]!r}. Choose from: {', '.join(BENCHMARKS)}")
     prepare_process()
@@ -50,7 +55,7 @@ def main() -> int:
     for name in names:
         print(f"{name}: {BENCHMARKS[name].__doc__}", file=sys.stderr)
         try:
-            figures += uvloop.run(measure(name))
+            figures += uvloop.run(measure(name, options))
         except (BenchmarkError, OSError) as error:
             figures.append(Figure(name, f"failed: {error!r}", is_met=False))
             has_failed = True

@@ -16,8 +16,13 @@ class Figure:
 
 
 def print_table(figures: list[Figure]) -> None:
-    table = Table("Figure", "Target", "Measured", "Result", box=box.MARKDOWN)
-    for figure in figures:
-        result = {True: "met", False: "NOT MET", None: ""}[figure.is_met]
-        table.add_row(figure.name, figure.target, figure.measured, result)
+    results = {True: "met", False: "NOT MET", None: ""}
+    rows = [[figure.name, figure.target, figure.measured, results[figure.is_met]] for figure in figures]
+    print_rows(["Figure", "Target", "Measured", "Result"], rows)
+
+
+def print_rows(headings: list[str], rows: list[list[str]]) -> None:
+    table = Table(*headings, box=box.MARKDOWN)
+    for row in rows:
+        table.add_row(*row)
     Console(width=240, markup=False).print(table)

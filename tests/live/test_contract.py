@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from msgspec import Struct
 
-from steptape.proxy.live.base import Balance, Limit, Space
+from steptape.proxy.live.base import Balance, KeyNamespace, Limit
 from steptape.proxy.live.memory import MemoryLiveState
 from steptape.proxy.live.valkey.state import ValkeyLiveState
 from steptape.tracer.store.base import Spend
@@ -19,8 +19,8 @@ class Note(Struct, frozen=True):
     numbers: tuple[int, ...] = ()
 
 
-NOTES = Space("notes", Note, 60)
-NUMBERS = Space("numbers", int, 60)
+NOTES = KeyNamespace("notes", Note, 60)
+NUMBERS = KeyNamespace("numbers", int, 60)
 STEP = Spend(1, 0, 0.0)
 
 
@@ -69,8 +69,8 @@ async def test_one_of_many_adds_wins_and_zero_is_a_value(pair):
 
 
 async def test_keys_of_every_kind_expire(live):
-    table, stacks = live.table(Space("a", int, 0.05)), live.stacks(Space("b", int, 0.05), 4)
-    counters = live.counters(Space("c", int, 0.05))
+    table, stacks = live.table(KeyNamespace("a", int, 0.05)), live.stacks(KeyNamespace("b", int, 0.05), 4)
+    counters = live.counters(KeyNamespace("c", int, 0.05))
     await table.put("put", 1)
     await table.add("added", 1)
     await stacks.push(["key"], 1)

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from steptape.proxy.live.base import Balance, Limit, Space
+from steptape.proxy.live.base import Balance, KeyNamespace, Limit
 from steptape.proxy.live.valkey.state import ValkeyLiveState
 from steptape.tracer.errors import ConfigError, UnavailableError
 from steptape.tracer.store.base import Spend
@@ -15,7 +15,7 @@ from tests.support.valkey import PASSWORD, Cluster
 pytestmark = pytest.mark.anyio
 
 STEP = Spend(1, 10, 0.5)
-STRICT = Space("strict", int, 60, strict=True)
+STRICT = KeyNamespace("strict", int, 60, strict=True)
 
 
 @pytest.fixture
@@ -96,8 +96,11 @@ def await_elsewhere(url, call):
 
 async def test_what_is_written_in_an_outage_reaches_valkey_afterwards(connect, standalone):
     live = await connect()
-    table, stacks = live.table(Space("table", int, 60)), live.stacks(Space("stacks", int, 60), 9)
-    counters = live.counters(Space("counters", int, 60))
+    table, stacks = (
+        live.table(KeyNamespace("table", int, 60)),
+        live.stacks(KeyNamespace("stacks", int, 60), 9),
+    )
+    counters = live.counters(KeyNamespace("counters", int, 60))
     await table.put("taken", 1)
     await table.put("contested", 1)
     await counters.open("count", 3)
@@ -128,7 +131,7 @@ async def test_a_full_server_is_a_problem_until_it_has_room(connect, standalone,
     live = await connect()
     standalone.client.config_set("maxmemory", 1)
     try:
-        await live.stacks(Space("texts", str, 60), 1).push(["key"], "a private prompt")
+        await live.stacks(KeyNamespace("texts", str, 60), 1).push(["key"], "a private prompt")
         assert "maxmemory" in await live.problem()
     finally:
         standalone.client.config_set("maxmemory", 0)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import httpx
 import pytest
 
-from steptape.proxy.relay.encodings import zstd
+from steptape.proxy.transport.encodings import zstd
 from tests.support import (
     APIS,
     EVENT_STREAM,

@@ -6,8 +6,8 @@ import sys
 from contextlib import suppress
 
 from steptape.proxy.services import Services
-from steptape.proxy.serving.asgi import ASGIApp
 from steptape.proxy.serving.server import Server
+from steptape.proxy.transport.asgi import ASGIApp
 
 
 def dashboard(services: Services, url: str) -> ASGIApp:

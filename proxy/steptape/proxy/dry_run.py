@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from steptape.proxy.budgets.meters import Spender, configured_budgets, meters_for
-from steptape.proxy.grouping.lines import OpenCall
 from steptape.proxy.guards.policy import Policy
-from steptape.proxy.guards.service import calls_to_judge
-from steptape.proxy.sessions import SessionState
 from steptape.proxy.settings import Settings
+from steptape.proxy.values.placement import OpenCall
+from steptape.proxy.values.session_state import SessionState
 from steptape.tracer import jsontext, loops
 from steptape.tracer.conversation import Media, Request, Tool, ToolCall
 from steptape.tracer.errors import InputError
@@ -71,7 +70,8 @@ def _calls_of(step: StepRecord, request: Request | None) -> list[ToolCall]:
         reader = registry.by_name(step.api).reader(response.status)
         reader.feed(response.body)
         reader.close()
-        return calls_to_judge(reader.reply())
+        reply = reader.reply()
+        return [*reply.message.calls, *reply.other_calls]
     calls = [call for call in step.calls if call.source != "provider" and not call.inferred]
     return [ToolCall(call.call_id, call.name, call.arguments) for call in calls]
 

@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from types import TracebackType
 
-from steptape.tracer.errors import SteptapeError
+from steptape.tracer.errors import SteptapeError, UnavailableError
 
 log = logging.getLogger("steptape")
 
@@ -23,6 +23,15 @@ class Faults:
         if count.bit_count() == 1:  # a fault on every request must not flood the log
             trace = None if isinstance(error, SteptapeError) else error
             log.warning("Fault %d in %s; traffic goes on: %s", count, activity, error, exc_info=trace)
+
+    def explained(self, error: Exception) -> SteptapeError:
+        """What to tell an app whose request cannot go on."""
+        if isinstance(error, SteptapeError):
+            return error
+        self.note("the pipeline", error)
+        return UnavailableError(
+            f"Steptape failed on this request ({type(error).__name__}); its log has more."
+        )
 
 
 class _Survived:

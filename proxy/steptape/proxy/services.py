@@ -1,27 +1,46 @@
-"""The parts of a running proxy, put together."""
+"""The parts of a running proxy, put together. Nothing below this module knows them all."""
 
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 
+from steptape.proxy.access import Access
 from steptape.proxy.alerts.service import Alerts
 from steptape.proxy.alerts.targets import targets_from
+from steptape.proxy.budgets.loop_breaker import LoopBreaker
 from steptape.proxy.budgets.service import Budgets
 from steptape.proxy.faults import Faults
-from steptape.proxy.grouping.linker import Linker
+from steptape.proxy.functions import Functions
+from steptape.proxy.grouping.service import Grouping
 from steptape.proxy.guards.approvals import Approvals
+from steptape.proxy.guards.holds import Holds
 from steptape.proxy.guards.service import Guards
-from steptape.proxy.live.base import LiveState
+from steptape.proxy.live.base import DAY_S, LiveState
+from steptape.proxy.live.durable import Facts
 from steptape.proxy.live.memory import MemoryLiveState
+from steptape.proxy.mcp.catalog import Catalog
+from steptape.proxy.mcp.core import Core
+from steptape.proxy.mcp.http import McpOverHttp
+from steptape.proxy.mcp.stdio import McpOverStdio
+from steptape.proxy.pipeline.admission import Admission
+from steptape.proxy.pipeline.model_calls import ModelCalls
+from steptape.proxy.pipeline.rerun import Reruns
+from steptape.proxy.pipeline.settlement import Settlement
+from steptape.proxy.pipeline.tool_calls import ToolCalls
 from steptape.proxy.recorder import Recorder
-from steptape.proxy.relay.pipeline import Pipeline
+from steptape.proxy.relay.delivery import Delivery
+from steptape.proxy.relay.transfer import Hold
 from steptape.proxy.relay.upstreams import Upstreams
 from steptape.proxy.replay.service import Replays
-from steptape.proxy.serving.access import Access
-from steptape.proxy.sessions import DAY_S, Sessions
+from steptape.proxy.replay.tapes import Tapes
+from steptape.proxy.sessions.restrictions import Restrictions
+from steptape.proxy.sessions.service import Sessions
 from steptape.proxy.settings import Settings
-from steptape.proxy.tools.routes import tool_routes
+from steptape.proxy.store_reader import StoreReader
+from steptape.proxy.transport.downstream import Downstream
+from steptape.proxy.transport.inbound import Inbound
 from steptape.tracer.errors import ConfigError
 from steptape.tracer.masking.redactor import Redactor
 from steptape.tracer.pricing import Pricer, Rates
@@ -32,35 +51,66 @@ from steptape.tracer.telemetry.exporting import start_export
 from steptape.tracer.telemetry.tally import Tally
 
 _RETENTION_SWEEP_S = 3600
+_LOAD_WAIT_S = 2
 
 
 class Services:
     def __init__(self, settings: Settings, base_url: str, store: Store, live: LiveState) -> None:
         self.settings, self.store, self.live = settings, store, live
-        self.max_body = int(settings.limits.max_body_mb * 2**20)
+        self.max_body = limit = int(settings.limits.max_body_mb * 2**20)
         self.faults = faults = Faults()
-        self.access = Access(settings)
-        self.upstreams = Upstreams(settings)
+        self.access, self.stopping = Access(settings), asyncio.Event()
+        self.upstreams = upstreams = Upstreams(settings)
         self.pricer = Pricer({model: Rates(**price.model_dump()) for model, price in settings.prices.items()})
+
         redactor = Redactor(settings.redact.patterns, settings.redact.keep_content)
-        self.recorder = recorder = Recorder(store, redactor, faults)
+        self.recorder, self.reader = Recorder(store, redactor, faults), StoreReader(store, faults)
         self.tally = Tally()
         self.export = start_export(store, faults.note, settings.limits.trace_quiet_s, bool(settings.team))
-        recorder.observers += [each.observe for each in (self.tally, self.export) if each]
-        self.sessions = Sessions(store, live, recorder)
-        self.linker = Linker(live, recorder, self.sessions)
-        targets = targets_from(settings, self.upstreams)
-        self.alerts = Alerts(targets, settings.public_url or base_url, live, recorder, faults)
-        self.budgets = Budgets(settings, live, recorder, self.sessions, self.alerts, self.pricer)
-        self.approvals = Approvals(settings.tools.approval_timeout_s, store, live, recorder, self.alerts)
-        self.guards = Guards(settings, live, recorder, self.approvals, self.alerts)
-        self.replays = Replays(self)
-        self.pipeline = Pipeline(self)
-        self.stopping = asyncio.Event()
-        self.tool_routes = tool_routes(self)
+        self.recorder.observers += [each.observe for each in (self.tally, self.export) if each]
+        facts = Facts(live, self.recorder, self.reader)
+        self.restrictions = Restrictions(live, self.reader, faults, is_team=bool(settings.team))
+        self.sessions = sessions = Sessions(store, facts, self.restrictions)
+        targets = targets_from(settings, upstreams.post)
+        self.alerts = alerts = Alerts(targets, settings.public_url or base_url, facts, faults)
+
+        self.grouping = grouping = Grouping(facts, sessions, faults)
+        self.budgets = budgets = Budgets(settings, facts, sessions, alerts, self.pricer)
+        self.approvals = Approvals(settings.tools.approval_timeout_s, store, facts, alerts)
+        guards = Guards(settings, facts, self.approvals, alerts, faults)
+        self.replays = replays = Replays(store, facts, sessions, settings.replay.ignore)
+        self.tapes = Tapes(store, redactor)
+        loops = LoopBreaker(settings.loops, sessions, alerts)
+        hold: Hold = "everything" if settings.tools.on_deny == "tell_model" else "calls"
+        deliver_to = partial(
+            Delivery,
+            upstreams=upstreams,
+            faults=faults,
+            hold=hold if guards.policy.is_active else "nothing",
+            limit=limit,
+        )
+
+        admission = Admission(sessions, replays, upstreams, guards, loops, budgets, settings.context, faults)
+        settlement = Settlement(self.recorder, grouping, budgets, self.pricer, faults)
+        holds = Holds(live, settings.tools.approval_timeout_s)
+        self.model_calls = ModelCalls(grouping, admission, deliver_to, guards, holds, settlement, faults)
+        self.reruns = Reruns(store, sessions, upstreams, self.model_calls)
+        tool_calls = ToolCalls(grouping.tool_runs, replays, admission, guards, settlement, faults)
+        catalog = Catalog(facts, alerts, keeps_schemas=settings.tools.validate_arguments)
+        mcp = Core(tool_calls, catalog, live, alerts, faults)
+        self.tool_routes: dict[str, Callable[[Inbound, Downstream], Awaitable[None]]] = {
+            "mcp": McpOverHttp(mcp, upstreams, settings.mcp, limit, self.stopping).handle,
+            "_mcp": McpOverStdio(live, mcp).handle,
+            "_tools": Functions(tool_calls).handle,
+        }
+        """By the first segment of a path that leads to tools, and not to an upstream."""
+
+    async def problem(self) -> str | None:
+        own = self.store.health().problem or await self.live.problem()
+        return own or self.reader.problem or self.restrictions.problem
 
     async def wait_for_team(self) -> None:
-        """Before taking a session as whole: its latest steps may be in other proxies' journals."""
+        """Until the other proxies' latest steps are in the store, and this one's stops have reached them."""
         if self.settings.team:
             await asyncio.sleep(2 * FLUSH_SECONDS)
 
@@ -76,12 +126,22 @@ async def open_services(settings: Settings, base_url: str) -> AsyncIterator[Serv
         live = await _open_live_state(settings)
         stack.push_async_callback(live.close)
         services = Services(settings, base_url, store, live)
+        stack.callback(services.reader.close)
         if services.export:
             stack.push_async_callback(asyncio.to_thread, services.export.close)
         stack.push_async_callback(services.upstreams.close)
         stack.push_async_callback(services.alerts.close)
-        stack.callback(asyncio.create_task(_do_chores(services)).cancel)
+        loading, restrictions = asyncio.create_task(_load(services)), services.restrictions
+        stack.callback(loading.cancel)
+        for chore in (restrictions.keep_current(), restrictions.follow_team(), _do_chores(services)):
+            stack.callback(asyncio.create_task(chore).cancel)
+        await asyncio.wait([loading], timeout=_LOAD_WAIT_S)
         yield services
+
+
+async def _load(services: Services) -> None:
+    await services.restrictions.refresh()
+    await services.grouping.restore()
 
 
 async def _open_live_state(settings: Settings) -> LiveState:

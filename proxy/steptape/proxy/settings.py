@@ -237,6 +237,7 @@ class Settings(Section):
     ca_file: Annotated[Path, AfterValidator(_existing_file)] | None = None
     retention_days: PositiveFloat | None = None
     allow_unparsed: bool = False
+    fail_closed: bool = False
     token: Token | None = None
     token_sha256: Annotated[str, AnyCase, Field(pattern="^[0-9a-f]{64}$")] | None = None
     """An admin token that the server knows only by its digest."""

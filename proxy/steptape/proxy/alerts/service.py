@@ -3,38 +3,33 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Coroutine
-from typing import Any
 from urllib.parse import quote
 
 from msgspec.structs import replace
 
 from steptape.proxy.alerts.targets import AlertTarget
 from steptape.proxy.faults import Faults, log
-from steptape.proxy.live.base import LiveState, Space
-from steptape.proxy.live.durable import Durable
-from steptape.proxy.recorder import Recorder
-from steptape.proxy.sessions import DAY_S
+from steptape.proxy.live.base import DAY_S, KeyNamespace
+from steptape.proxy.live.durable import Facts
 from steptape.tracer.errors import UnavailableError
 from steptape.tracer.records import AlertRecord, DeliveryRecord, new_id
 
 RETRY_AFTER_S = (1, 2, 5, 15, 60, 300, 900, 3600)
 _IDLE_SWEEP_S = 30
-_RAISED = Space("raised", bool, DAY_S)
-_ATTEMPTS = Space("attempts", bool, 60)
+_RAISED = KeyNamespace("raised", bool, DAY_S)
+_ATTEMPTS = KeyNamespace("attempts", bool, 60)
 
 
 class Alerts:
-    def __init__(
-        self, targets: list[AlertTarget], base_url: str, live: LiveState, recorder: Recorder, faults: Faults
-    ) -> None:
+    def __init__(self, targets: list[AlertTarget], base_url: str, facts: Facts, faults: Faults) -> None:
         self._targets = {target.label: target for target in targets}
         self._base_url = base_url.rstrip("/")
-        self._recorder = recorder
+        self._recorder, self._reader = facts.recorder, facts.reader
         self._faults = faults
-        self._raised = Durable(live, recorder, _RAISED)
-        self._attempts = live.table(_ATTEMPTS)
-        self._sending: set[asyncio.Task[None]] = set()
+        self._raised = facts.table(_RAISED)
+        self._attempts = facts.live.table(_ATTEMPTS)
+        self._sending: dict[tuple[str, str], asyncio.Task[None]] = {}
+        """By alert and target. One that waits its turn must not be started again."""
         self._failed = asyncio.Event()
 
     async def once(
@@ -42,7 +37,7 @@ class Alerts:
     ) -> None:
         """Raise the alert unless this event has had it, on any proxy or before a restart."""
         with self._faults.survived("alerting"):
-            if await self._raised.add(f"{kind}:{event}", True, session_id):
+            if await self._raised.add(f"{kind}:{event}", True, session_id, even_unread=True):
                 self.emit(kind, rule, session_id, message)
 
     def emit(self, kind: str, rule: str | None, session_id: str | None, message: str, page: str = "") -> None:
@@ -61,7 +56,7 @@ class Alerts:
         self._recorder.record(alert, *deliveries)
         log.warning("Alert %s: %r %s", kind, alert.message, alert.link)
         for delivery in deliveries:
-            self._in_background(self._attempt(alert, delivery))
+            self._start_attempt(alert, delivery)
 
     async def test(self) -> list[tuple[str, str | None]]:
         """Send one alert to each target at once. Gives each target's label, and its error if it failed."""
@@ -74,11 +69,11 @@ class Alerts:
         while self._targets:
             self._failed.clear()
             pause: float = _IDLE_SWEEP_S
-            for alert, delivery in await self._recorder.recall(lambda store: store.undelivered_alerts(), ()):
+            for alert, delivery in await self._undelivered():
                 if delivery.state == "pending" and delivery.target in self._targets:
                     wait = delivery.updated_at + (0, *RETRY_AFTER_S)[delivery.attempts] - time.time()
                     if wait <= 0:
-                        self._in_background(self._attempt(alert, delivery))
+                        self._start_attempt(alert, delivery)
                     else:
                         pause = min(pause, wait)
             with contextlib.suppress(TimeoutError):
@@ -86,9 +81,15 @@ class Alerts:
 
     async def close(self) -> None:
         if self._sending:
-            await asyncio.wait(self._sending, timeout=5)
-        for task in self._sending:
+            await asyncio.wait(self._sending.values(), timeout=5)
+        for task in self._sending.values():
             task.cancel()
+
+    async def _undelivered(self) -> list[tuple[AlertRecord, DeliveryRecord]]:
+        while True:
+            with self._faults.survived("alerting"), contextlib.suppress(UnavailableError):
+                return await self._reader.read_in_background(lambda store: store.undelivered_alerts())
+            await asyncio.sleep(RETRY_AFTER_S[0])
 
     def _alert(
         self, kind: str, rule: str | None, session_id: str | None, message: str, page: str
@@ -107,10 +108,10 @@ class Alerts:
         assert isinstance(redacted, AlertRecord)
         return redacted
 
-    def _in_background(self, attempt: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(attempt)
-        self._sending.add(task)
-        task.add_done_callback(self._sending.discard)
+    def _start_attempt(self, alert: AlertRecord, delivery: DeliveryRecord) -> None:
+        if (key := (alert.id, delivery.target)) not in self._sending:
+            self._sending[key] = asyncio.create_task(self._attempt(alert, delivery))
+            self._sending[key].add_done_callback(lambda _: self._sending.pop(key))
 
     async def _attempt(self, alert: AlertRecord, delivery: DeliveryRecord) -> None:
         with contextlib.suppress(UnavailableError):  # an alert sent twice is better than none

@@ -3,6 +3,8 @@
 import asyncio
 import hashlib
 import re
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from typing import Protocol
 from urllib.parse import urlsplit
@@ -10,11 +12,11 @@ from urllib.parse import urlsplit
 import httpx
 import msgspec
 
-from steptape.proxy.relay.upstreams import Target, Upstreams
 from steptape.proxy.settings import Settings
 from steptape.tracer.errors import SteptapeError
 from steptape.tracer.records import AlertRecord
 
+Post = Callable[[str, list[tuple[str, str]], bytes], Awaitable[int]]
 _TIMEOUT_S = 15
 # Chat services each have their own escapes, and some have none. A look-alike is inert in all of them.
 _LOOK_ALIKES = str.maketrans("@<>&[]*`~|#\\", "＠‹›＆［］∗ˋ∼∣＃＼")
@@ -30,8 +32,8 @@ class AlertTarget(Protocol):
         """Gives the error, if it failed."""
 
 
-def targets_from(settings: Settings, upstreams: Upstreams) -> list[AlertTarget]:
-    webhooks = [_Webhook(url, upstreams) for url in settings.alerts.webhooks]
+def targets_from(settings: Settings, post: Post) -> list[AlertTarget]:
+    webhooks = [_Webhook(url, post) for url in settings.alerts.webhooks]
     return [*webhooks, *[_Notification(url.strip()) for url in settings.alerts.notify]]
 
 
@@ -46,35 +48,32 @@ def _tag(url: str) -> str:
 
 
 class _Webhook:
-    def __init__(self, url: str, upstreams: Upstreams) -> None:
+    def __init__(self, url: str, post: Post) -> None:
         self.label = f"webhook {urlsplit(url).hostname} {_tag(url)}"
-        self._target = Target("webhook", url)
-        self._upstreams = upstreams
+        self._url, self._post = url, post
 
     async def send(self, alert: AlertRecord) -> str | None:
         row = msgspec.structs.asdict(alert) | {"created_at": datetime.fromtimestamp(alert.created_at, UTC)}
         headers = [("content-type", "application/json"), ("user-agent", "steptape")]
         try:
             async with asyncio.timeout(_TIMEOUT_S):
-                reply = await self._upstreams.open(
-                    self._target, "POST", "", headers, msgspec.json.encode(row)
-                )
+                status = await self._post(self._url, headers, msgspec.json.encode(row))
         except TimeoutError:
             return f"no answer within {_TIMEOUT_S} s"
         except SteptapeError as error:
             return str(error).removeprefix("Steptape's upstream ")
-        if reply.close:
-            await reply.close()
-        return None if httpx.codes.is_success(reply.status) else f"it answered HTTP {reply.status}"
+        return None if httpx.codes.is_success(status) else f"it answered HTTP {status}"
 
 
 class _Notification:
     def __init__(self, url: str) -> None:
         self.label = f"{url.partition('://')[0][:16]} {_tag(url)}"
         self._url = url
+        self._threads = ThreadPoolExecutor(2, "steptape-alert")
+        """Its own, so that a service which hangs holds up no other work."""
 
     async def send(self, alert: AlertRecord) -> str | None:
-        return await asyncio.to_thread(self._notify, alert)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, self._notify, alert)
 
     def _notify(self, alert: AlertRecord) -> str | None:
         import apprise  # it takes over a second to import

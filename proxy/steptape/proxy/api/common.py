@@ -12,8 +12,8 @@ import msgspec
 from fastapi import Depends, Path, Request, Response
 from pydantic import BaseModel, ConfigDict
 
+from steptape.proxy.access import Caller
 from steptape.proxy.services import Services
-from steptape.proxy.serving.access import Caller
 from steptape.proxy.settings import Role
 from steptape.tracer.jsontext import dumps_exact
 

@@ -5,6 +5,7 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field, SecretStr
 
 from steptape.client.replays import OnMiss
+from steptape.proxy.access import Caller
 from steptape.proxy.api.common import (
     Admin,
     App,
@@ -17,13 +18,10 @@ from steptape.proxy.api.common import (
     struct_reply,
 )
 from steptape.proxy.api.sessions import check_upstreams
-from steptape.proxy.relay.inbound import AppGoneError, read_body
-from steptape.proxy.replay import tapes
 from steptape.proxy.replay.plan import Options
-from steptape.proxy.replay.rerun import rerun
 from steptape.proxy.services import Services
-from steptape.proxy.serving.access import Caller
 from steptape.proxy.settings import Caps, HttpUrl, UpstreamName
+from steptape.proxy.transport.downstream import AppGoneError, read_body
 from steptape.tracer.diff import diff_sessions
 from steptape.tracer.errors import InputError, NotFoundError, TooLargeError
 from steptape.tracer.tapes import MAX_FILE_BYTES
@@ -101,7 +99,9 @@ async def rerun_step(caller: Admin, services: TheServices, session_id: SessionId
     )
     key = body.key.get_secret_value().strip() if body.key else None
     upstreams = await _upstreams(caller, services, session_id, body)
-    return struct_reply(await rerun(services, session_id, options, caller, key, body.upstream, upstreams))
+    return struct_reply(
+        await services.reruns.send(session_id, options, caller, key, body.upstream, upstreams)
+    )
 
 
 @router.get("/diff")
@@ -120,7 +120,7 @@ async def export_tape(
 ) -> Response:
     """The session as a tape. `mask=false` leaves well-known kinds of secret as they are."""
     session_id = await _own_session(caller, services, session)
-    tape = await asyncio.to_thread(tapes.export_tape, services, session_id, mask=mask)
+    tape = await services.tapes.export(session_id, mask=mask)
     headers = {"content-disposition": "attachment", "x-content-type-options": "nosniff"}
     return Response(tape, media_type="text/plain; charset=utf-8", headers=headers)
 
@@ -134,7 +134,7 @@ async def import_tape(caller: App, services: TheServices, request: Request) -> d
         raise TooLargeError(f"the tape is too large: it may have at most {MAX_FILE_BYTES:,} bytes") from None
     except AppGoneError:
         raise InputError("the tape is cut short: its upload broke off") from None
-    return {"session": await asyncio.to_thread(tapes.import_tape, services, data, caller.owner)}
+    return {"session": await services.tapes.load(data, caller.owner)}
 
 
 async def _own_session(caller: Caller, services: Services, reference: str) -> str:

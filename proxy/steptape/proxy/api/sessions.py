@@ -3,8 +3,8 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Response
 from pydantic import ConfigDict, Field
 
+from steptape.proxy.access import Caller
 from steptape.proxy.api.common import Admin, App, Body, SessionId, TheServices, Viewer, json_reply
-from steptape.proxy.serving.access import Caller
 from steptape.proxy.settings import Caps, HttpUrl, UpstreamName
 from steptape.tracer.errors import ForbiddenError
 from steptape.tracer.store import listings
@@ -75,6 +75,7 @@ async def delete_session(_: Admin, services: TheServices, session_id: SessionId)
 async def stop_session(caller: Admin, services: TheServices, session_id: SessionId) -> dict[str, str]:
     """Refuse its further model calls, until its limits are set again. Gives `{"id"}`."""
     await services.sessions.stop(session_id, caller.name)
+    await services.wait_for_team()
     return {"id": session_id}
 
 

@@ -1,9 +1,10 @@
 """Acts on a loop: one alert, and when told to, a refusal that lasts until the next user query."""
 
 from steptape.proxy.alerts.service import Alerts
-from steptape.proxy.relay.step import Step
-from steptape.proxy.sessions import Sessions
+from steptape.proxy.sessions.service import Sessions
 from steptape.proxy.settings import Loops
+from steptape.proxy.values.placement import Place
+from steptape.proxy.values.session_state import SessionState
 from steptape.tracer.errors import RefusalError
 from steptape.tracer.loops import find_loop
 
@@ -14,19 +15,21 @@ class LoopBreaker:
         self._sessions = sessions
         self._alerts = alerts
 
-    async def check(self, step: Step) -> None:
-        line, settings = step.place.line, self._settings
-        cause = f"loop:{line.turn_index}"
-        if message := step.session.stops.get(cause):
+    async def check(self, place: Place, state: SessionState) -> None:
+        context, settings = place.context, self._settings
+        cause = f"loop:{context.turn_index}"
+        if message := state.refusals.get(cause):
             raise RefusalError("loop", message)
-        tools = [call.name for call in step.place.previous.calls] if step.place.previous else []
-        loop = find_loop(line.streaks, tools, settings.max_repeats, settings.max_tool_errors)
+        tools = [call.name for call in place.previous.calls] if place.previous else []
+        loop = find_loop(context.streaks, tools, settings.max_repeats, settings.max_tool_errors)
         if loop is None:
             return
         message = f"Steptape found a loop: {loop.description} ({loop.setting} under [loops])."
         if settings.action == "block":
             message += " To go on, send a new user query, or raise that setting."
-        await self._alerts.once(f"{line.session_id}:{cause}", "loop", loop.setting, line.session_id, message)
+        await self._alerts.once(
+            f"{context.session_id}:{cause}", "loop", loop.setting, context.session_id, message
+        )
         if settings.action == "block":
-            await self._sessions.stick(line.session_id, cause, message)
+            await self._sessions.persist_refusal(place, cause, message)
             raise RefusalError("loop", message)

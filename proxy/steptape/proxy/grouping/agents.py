@@ -1,39 +1,16 @@
-"""Which agent is speaking, from what the wire offers."""
+"""Which agent is speaking, from what the wire offers. No I/O."""
 
 import re
-from collections.abc import Mapping
 
-from msgspec import Struct
+from msgspec.structs import replace
 
-from steptape.proxy.grouping.lines import Line, Link
-from steptape.tracer.conversation import Request
+from steptape.proxy.grouping.history import Said
+from steptape.proxy.values.placement import AgentContext, Link, Peer
+from steptape.tracer.hashing import short_hash
 
 FIRST_AGENT = "main"
+_PEERS_KEPT = 8
 _ROLE = re.compile(r"You are (?!(?:an?|the|here|not|now) )([^.,:\n]{1,60})[.,]")
-
-
-class ClientIds(Struct, frozen=True):
-    """What coding agents say of themselves in headers."""
-
-    session: str | None = None
-    thread: str | None = None
-    """The agent that speaks."""
-    parent: str | None = None
-    """The thread that started it, if it is a sub-agent."""
-    agent_name: str | None = None
-
-
-def client_ids(headers: Mapping[str, str]) -> ClientIds:
-    get = headers.get
-    if session := get("x-claude-code-session-id"):
-        if agent := get("x-claude-code-agent-id"):
-            parent = get("x-claude-code-parent-agent-id", session)
-            return ClientIds(session, agent, parent, get("x-claude-code-agent-type"))
-        return ClientIds(session, session)
-    thread, session = get("thread-id") or get("thread_id"), get("session-id") or get("session_id")
-    return ClientIds(
-        session or thread, thread or session, get("x-codex-parent-thread-id"), get("x-openai-subagent")
-    )
 
 
 def role_in_prompt(system: str) -> str | None:
@@ -44,16 +21,60 @@ def role_in_prompt(system: str) -> str | None:
     return None
 
 
-def handed_to(link: Link, system_hash: int, tools_hash: int) -> str | None:
-    """If another agent has taken the conversation over, its name, or "" where it has none."""
-    changed = [system_hash != link.line.system_hash, tools_hash != link.line.tools_hash]
-    targets = [call.hands_to for call in link.calls if call.hands_to]
-    if targets and any(changed):
-        return targets[0]
-    return "" if all(changed) else None
+def unnamed(said: Said) -> str:
+    return f"agent-{short_hash(said.agent_fingerprint)[:4]}"
 
 
-def name_in_history(request: Request, reply_index: int, line: Line) -> str | None:
+def name_in_history(said: Said, reply_index: int, context: AgentContext) -> str | None:
     """LangGraph signs an agent's messages, which shows only from its second request."""
-    name = request.messages[reply_index].name if reply_index >= 0 else None
-    return name if name != line.agent else None
+    name = said.messages[reply_index].name if reply_index >= 0 else None
+    return name if name != context.agent else None
+
+
+def speaker(context: AgentContext, link: Link, said: Said, step_id: str) -> AgentContext:
+    """The agent that goes on with the conversation: the same, a new one, or one that gets it back."""
+    request = said.request
+    if request.continues and not request.system and not request.tools:
+        return context
+    changed = [
+        said.system_hash != context.system_hash and said.stable_system_hash != context.stable_system_hash,
+        said.tools_hash != context.tools_hash,
+    ]
+    target = next((call.hands_to for call in link.calls if call.hands_to), None)
+    if all(changed) or (target and any(changed)):
+        name = role_in_prompt(request.system) or target
+        peer = _returning(context, said, name) or Peer(step_id, name or unnamed(said), link.step_id, 0, 0)
+        leaving = Peer(
+            context.agent_id,
+            context.agent,
+            context.parent_step_id,
+            context.agent_fingerprint,
+            context.tools_hash,
+        )
+        peers = (leaving, *(each for each in context.peers if each != peer))[:_PEERS_KEPT]
+        context = replace(
+            context, agent_id=peer.agent_id, agent=peer.agent, parent_step_id=peer.parent_step_id, peers=peers
+        )
+    return replace(
+        context,
+        system_hash=said.system_hash,
+        stable_system_hash=said.stable_system_hash,
+        tools_hash=said.tools_hash,
+    )
+
+
+def _returning(context: AgentContext, said: Said, name: str | None) -> Peer | None:
+    """By its prompt and tools. Where its prompt varies, by its name, or by tools that no other has."""
+    peers = context.peers
+    for alike in (
+        [peer for peer in peers if peer.agent_fingerprint == said.agent_fingerprint],
+        [peer for peer in peers if name and peer.agent.casefold() == name.casefold()],
+        [
+            peer
+            for peer in peers
+            if said.request.tools and peer.tools_hash == said.tools_hash != context.tools_hash
+        ],
+    ):
+        if len(alike) == 1:
+            return alike[0]
+    return None

@@ -1,114 +1,127 @@
-"""The keys under which a reply is filed, and those that a later request looks it up by."""
+"""The keys under which a reply is indexed, and those that a later request looks it up by.
 
-from collections.abc import Iterator, Sequence
+A key only brings candidates, and `fit` judges them. The store keeps keys, so their spelling must stay.
+"""
+
+from collections.abc import Iterator
 from itertools import islice
+from typing import Literal
 
 from msgspec import Struct
 
-from steptape.tracer import react
-from steptape.tracer.conversation import Message, Reply, Request, ToolCall
-from steptape.tracer.hashing import call_signature, fingerprint, history_fingerprint
+from steptape.proxy.grouping.history import Said, Wording, compared
+from steptape.proxy.grouping.sender import Sender
+from steptape.proxy.values.placement import Past
+from steptape.tracer.conversation import Message, Reply, Request
+from steptape.tracer.hashing import call_signature, fingerprint
+from steptape.tracer.variation import is_random_id
 
 # Frameworks insert assistant messages that no model wrote, so the last one is not always ours.
 _REPLIES_TRIED = 3
-_CALLS_FILED = 8
-# Shorter ids, such as call_0, are reused from one conversation to the next.
-_UNIQUE_ID_LENGTH = 16
-_TELLING_TEXT_LENGTH = 24
+_CALLS_AT_EACH_END = 4
+
+ProviderLink = Literal["previous_response_id", "conversation", "continuation_token"]
 
 
 class Lookup(Struct, frozen=True, gc=False):
     key: int
-    linked_by: str
-    reply_index: int = -1
-    """Which message repeats the reply; -1 where the provider holds the history."""
-    inferred: bool = False
-    """Weak evidence, which counts only for a recent reply that nothing has continued."""
-    if_continued: "Lookup | None" = None
-    """Preferred to a reply that was continued before: a sliding window can look like an older start."""
+    kind: ProviderLink | Literal["exact", "narrow", "broad", "same_prompt"]
+    """A broad key may bring the replies of many runs."""
+    index: int = -1
+    """Which message repeats the reply; -1 where the request names it by the provider's id."""
 
 
-def opening_key(request: Request, scope: str, sender: str) -> int:
-    return fingerprint("opening", scope, sender, request.system, history_fingerprint(request.messages))
+def thread_key(realm: str, thread: str) -> int:
+    return fingerprint("thread", realm, thread)
 
 
-def reply_keys(request: Request, reply: Reply, scope: str, sender: str) -> list[int]:
-    """`scope` keeps apart requests that may never link. `sender` only breaks ties."""
-    keys = [_call_key(call, scope) for call in reply.message.calls[:_CALLS_FILED] if call.id]
+def user_key(realm: str, user: str) -> int:
+    return fingerprint("user", realm, user)
+
+
+def opening_key(said: Said) -> int:
+    """Equal for a first request that its sender makes again."""
+    sender, marks = said.sender, [said.mark(index) for index in compared(len(said.messages))]
+    return fingerprint(
+        "opening", sender.scope, sender.user or sender.key_hash, said.stable_system_hash, marks
+    )
+
+
+def reply_keys(
+    request: Request, reply: Reply, wording: Wording, sender: Sender, past: Past, system: int
+) -> list[int]:
+    realm, message = sender.realm, reply.message
+    keys = [key for key, _ in _call_keys(message, realm)]
     if request.stored and reply.id:
-        keys.append(fingerprint("reply", scope, reply.id))
+        keys.append(fingerprint("reply", realm, reply.id))
     if request.conversation:
-        keys.append(fingerprint("conversation", scope, request.conversation))
-    if request.continues or request.conversation:
-        return keys
-    history, gist = history_fingerprint(request.messages), _gist(reply.message)
-    for call_id in {_first_id(reply.message), None}:  # a client may drop the provider's ids
-        keys.append(_exact_key(request, history, gist, call_id, scope, sender))
-    keys.append(fingerprint("history", scope, history, gist))
-    keys.append(_exact_key(request, history, None, None, scope, sender))
-    if (recent := _recent_key(request.messages, reply.message, gist, scope, sender)) is not None:
-        keys.append(recent)
-    return keys
+        keys.append(fingerprint("conversation", realm, request.conversation))
+    if reply.continuation:
+        keys.append(fingerprint("continuation", realm, reply.continuation))
+    if not (request.continues or request.conversation):
+        keys.append(_exact_key(sender, system, past.history, wording, message))
+        keys += [key for key, _ in _text_keys(sender, past.history, past.anchor, wording, message)]
+        keys.append(_prompt_key(sender, system, past.history))
+    return list(dict.fromkeys(keys))
 
 
-def lookups(request: Request, scope: str, sender: str) -> Iterator[Lookup]:
-    """Strongest first. It is lazy because the first nearly always finds the reply."""
+def lookups(said: Said) -> Iterator[Lookup]:
+    """Narrowest first. It is lazy because the first nearly always finds the reply."""
+    request, sender, realm, system = said.request, said.sender, said.sender.realm, said.stable_system_hash
+    if request.resumes:
+        yield Lookup(fingerprint("continuation", realm, request.resumes), "continuation_token")
     if request.continues:
-        yield Lookup(fingerprint("reply", scope, request.continues), "previous_response_id")
+        yield Lookup(fingerprint("reply", realm, request.continues), "previous_response_id")
     if request.conversation:
-        yield Lookup(fingerprint("conversation", scope, request.conversation), "conversation")
-    messages = request.messages
-    replies = (index for index in reversed(range(len(messages))) if messages[index].role == "assistant")
+        yield Lookup(fingerprint("conversation", realm, request.conversation), "conversation")
+    replies = iter(said.replies_before(len(said.messages)))
     for index in islice(replies, _REPLIES_TRIED):
-        yield from _lookups_of_reply(request, index, scope, sender)
+        quote = said.quote(index)
+        yield Lookup(_exact_key(sender, system, quote.history, quote.wording, quote.message), "exact", index)
+        by_text = _text_keys(sender, quote.history, said.anchor_before(index), quote.wording, quote.message)
+        found = [*_call_keys(quote.message, realm), *by_text]
+        yield from [Lookup(key, "narrow", index) for key, is_narrow in found if is_narrow]
+        yield from [Lookup(key, "broad", index) for key, is_narrow in found if not is_narrow]
+        yield Lookup(_prompt_key(sender, system, quote.history), "same_prompt", index)
+    # In a thread that several people share, an older call may be the only proof.
+    if (older := next((index for index in replies if said.messages[index].calls), None)) is not None:
+        keys = _call_keys(said.messages[older], realm)
+        yield from [Lookup(key, "narrow", older) for key, is_random in keys[:1] if is_random]
 
 
-def _lookups_of_reply(request: Request, index: int, scope: str, sender: str) -> Iterator[Lookup]:
-    before, message = request.messages[:index], request.messages[index]
-    history, gist, call_id = history_fingerprint(before), _gist(message), _first_id(message)
-    if call_id:
-        yield Lookup(_exact_key(request, history, gist, call_id, scope, sender), "tool_call_id", index)
-    key = _recent_key(before, message, gist, scope, sender)
-    recent = None if key is None else Lookup(key, "recent_history", index, inferred=True)
-    exact = _exact_key(request, history, gist, None, scope, sender)
-    yield Lookup(exact, "history", index, if_continued=None if message.calls else recent)
-    for call in message.calls[:_CALLS_FILED]:
-        if call.id:
-            yield Lookup(_call_key(call, scope), "tool_call_id", index)
-    yield Lookup(fingerprint("history", scope, history, gist), "history", index)
-    if recent:
-        yield recent
-    yield Lookup(_exact_key(request, history, None, None, scope, sender), "same_prompt", index, inferred=True)
+def _call_keys(reply: Message, realm: str) -> list[tuple[int, bool]]:
+    """With whether the id is random. Many providers number their ids, from one conversation to the next."""
+    calls = [call for call in reply.calls if call.id]
+    del calls[_CALLS_AT_EACH_END:-_CALLS_AT_EACH_END]
+    judged = [(call, is_random_id(call.id or "")) for call in calls]
+    return [
+        (fingerprint("call", realm, call.id, None if is_random else call_signature(call)), is_random)
+        for call, is_random in judged
+    ]
 
 
-def _gist(reply: Message) -> int:
-    """What every framework keeps of a reply. Some drop the text beside calls, or all calls but one."""
-    if calls := reply.calls:
-        return call_signature(calls[0])
-    return fingerprint("".join(react.without_observation(reply.text).split()))
+def _exact_key(sender: Sender, system: int, history: int, wording: Wording, reply: Message) -> int:
+    first_id = next((call.id for call in reply.calls), None)
+    return fingerprint(
+        "exact", sender.scope, sender.user, sender.key_hash, system, history, wording.exact, first_id
+    )
 
 
-def _first_id(reply: Message) -> str | None:
-    calls = reply.calls
-    return calls[0].id if calls else None
+def _prompt_key(sender: Sender, system: int, history: int) -> int:
+    return fingerprint("prompt", sender.scope, sender.user, system, history)
 
 
-def _exact_key(
-    request: Request, history: int, gist: int | None, call_id: str | None, scope: str, sender: str
-) -> int:
-    return fingerprint("exact", scope, sender, request.system, history, gist, call_id)
-
-
-def _call_key(call: ToolCall, scope: str) -> int:
-    is_unique = len(call.id or "") >= _UNIQUE_ID_LENGTH
-    return fingerprint("call", scope, call.id, None if is_unique else call_signature(call))
-
-
-def _recent_key(before: Sequence[Message], reply: Message, gist: int, scope: str, sender: str) -> int | None:
-    """For a history that was cut or edited: the reply and the one message before it."""
-    if not before:
-        return None
-    prompt = "".join([before[-1].text.strip(), *(result.text for result in before[-1].results)])
-    if not reply.calls and len(prompt) + len(reply.text) < _TELLING_TEXT_LENGTH:
-        return None
-    return fingerprint("recent", scope, sender, prompt, gist)
+def _text_keys(
+    sender: Sender, history: int, anchor: int, wording: Wording, reply: Message
+) -> list[tuple[int, bool]]:
+    """With whether each is narrow. A sender's own key keeps its reply from being lost in a crowd."""
+    realm, calls = sender.realm, reply.calls
+    keys = (
+        [(fingerprint("gist", sender.scope, sender.user, wording.gist), True)]
+        if sender.pin or sender.user
+        else []
+    )
+    keys.append((fingerprint("history", realm, history, wording.exact), True))
+    if not (calls and is_random_id(calls[0].id or "")):
+        keys.append((fingerprint("anchor", realm, anchor, wording.gist), True))
+    return [*keys, (fingerprint("gist", realm, wording.gist), False)]

@@ -4,32 +4,34 @@ Nothing on the wire carries the model's call id that far, so they are matched by
 """
 
 import hashlib
+import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
 
-from steptape.proxy.grouping.lines import Link
 from steptape.proxy.grouping.replies import Replies
-from steptape.proxy.live.base import LiveState, Space
-from steptape.proxy.relay.step import Step
+from steptape.proxy.grouping.sender import Sender, scope_of
+from steptape.proxy.live.base import KeyNamespace, LiveState
+from steptape.proxy.values.placement import Link
+from steptape.proxy.values.steps import Judged
 from steptape.tracer import jsontext
-from steptape.tracer.conversation import ToolCall
+from steptape.tracer.conversation import Request, ToolCall
 from steptape.tracer.errors import UnreadableError
 
 _OPEN_FOR_S = 3600
-_LATE_REPORT_S = 60
+_REPORT_DELAY_S = 1
 _LONGEST_FILED = 4096
 _NAMESPACE_END = re.compile(r"__|[./:]")
 
 
-class Sought(Struct, frozen=True, kw_only=True):
+class ToolRunQuery(Struct, frozen=True, kw_only=True):
     """A tool's run, which may answer a call of the model's."""
 
     kind: str
-    scope: str
+    sender: Sender
     server: str | None
     name: str
     arguments: Any
@@ -44,8 +46,6 @@ class Joined(Struct, frozen=True):
     approved: bool
     """A person has approved this very call."""
     in_replay: bool
-    is_guess: bool
-    """Another session has made the same call."""
 
 
 class _Filed(Struct, frozen=True, array_like=True):
@@ -60,12 +60,9 @@ class _Filed(Struct, frozen=True, array_like=True):
     """If a person approved it, the defaults that the app had declared, as JSON text."""
 
 
-_FILED = Space("open-calls", _Filed, _OPEN_FOR_S, capacity=5000)
-_CLAIMED = Space("joined-calls", bool, _OPEN_FOR_S, capacity=50_000, strict=True)
-
-
-def scope_of(owner: str | None, pin: str | None) -> str:
-    return f"{owner or ''}/{pin or ''}"
+_Closeness = tuple[bool, bool, float]
+_FILED = KeyNamespace("open-calls", _Filed, _OPEN_FOR_S, capacity=5000)
+_CLAIMED = KeyNamespace("joined-calls", bool, _OPEN_FOR_S, capacity=50_000, strict=True)
 
 
 class OpenCalls:
@@ -74,55 +71,63 @@ class OpenCalls:
         self._filed = live.stacks(_FILED, depth=512)
         self._claimed = live.table(_CLAIMED)
 
-    async def file(self, step: Step, calls: Sequence[ToolCall]) -> None:
-        owner = step.inbound.caller.owner
-        scopes = {scope_of(owner, None), scope_of(owner, step.pin)}
-        for position, call in enumerate(calls):
+    async def add(self, judged: Judged, link: Link, sender: Sender) -> None:
+        approved = {each.position for each in judged.judgement.calls if each.is_approved}
+        for position, call in enumerate(judged.calls):
             if not call.by_provider:
-                approved_with = _declared_defaults(step, call) if call in step.approved else None
+                defaults = (
+                    _declared_defaults(judged.answered.parsed.request, call) if position in approved else None
+                )
                 filed = _Filed(
-                    step.id,
+                    link.step_id,
                     position,
                     call.full_name,
                     _bounded(call.arguments),
-                    step.ended_at,
-                    step.inbound.is_replay,
-                    approved_with,
+                    link.ended_at,
+                    sender.is_replay,
+                    defaults,
                 )
-                await self._filed.push([_key(scope, call.name) for scope in scopes], filed)
+                await self._filed.push(
+                    [_key(scope, call.name) for scope in {sender.scope, scope_of(sender.owner, None)}], filed
+                )
 
-    async def claim(self, sought: Sought) -> Joined | None:
-        """The call that fits best, and the newest of those. No other run of this kind will get it."""
-        ranked = [
-            (closeness, filed)
-            for filed in await self._filed.items(_key(sought.scope, sought.name))
-            if (closeness := _closeness(filed, sought))
-        ]
-        ranked.sort(key=lambda pair: (pair[0], pair[1].at, -pair[1].position), reverse=True)
-        for number, (closeness, filed) in enumerate(ranked):
-            link = await self._open_link(filed, sought)
-            if link and await self._claimed.add(_claim_key(filed, sought), True):
-                rivals = [other for rank, other in ranked[number + 1 : number + 4] if rank == closeness]
-                is_guess = await self._any_elsewhere(rivals, link, sought)
-                return Joined(link, filed.position, _is_approved(filed, sought), filed.in_replay, is_guess)
+    async def claim(self, query: ToolRunQuery) -> Joined | None:
+        """The call that fits best, unless another session's fits as well. No other run of this kind will get it."""
+        waiting = await self._waiting(query)
+        for closeness, filed, link in waiting:
+            rivals = [
+                other
+                for rank, other, its in waiting
+                if rank[:2] == closeness[:2] and its.context.session_id != link.context.session_id
+            ]
+            # Between replays any choice is safer than running the tool for real.
+            if not all(filed.in_replay and rival.in_replay for rival in rivals):
+                return None
+            if await self._claimed.add(_claim_key(filed, query), True):
+                return Joined(link, filed.position, _is_approved(filed, query), filed.in_replay)
         return None
 
-    async def _open_link(self, filed: _Filed, sought: Sought) -> Link | None:
-        if await self._claimed.get(_claim_key(filed, sought)):
-            return None
-        may_be_answered = sought.has_ended and sought.started_at - filed.at < _LATE_REPORT_S
-        if not may_be_answered and await self._replies.first_claim(filed.step_id) is not None:
-            return None
-        return await self._replies.get(filed.step_id)
+    async def _waiting(self, query: ToolRunQuery) -> list[tuple[_Closeness, _Filed, Link]]:
+        """The calls that the run could answer: the closest first, and the newest of those."""
+        filed = await self._filed.items(_key(query.sender.scope, query.name))
+        close = [(closeness, each) for each in filed if (closeness := _closeness(each, query))]
+        close.sort(key=lambda pair: (pair[0], pair[1].at, -pair[1].position), reverse=True)
+        taken = await self._claimed.get_many([_claim_key(each, query) for _, each in close]) if close else []
+        answers = await self._replies.claims([each.step_id for _, each in close])
+        # A run that is reported afterwards may have given the model its result already.
+        since = query.started_at - _REPORT_DELAY_S if query.has_ended else math.inf
+        return [
+            (closeness, each, link)
+            for (closeness, each), is_taken, answer in zip(close, taken, answers, strict=True)
+            if not is_taken and (answer is None or answer.at >= since)
+            if (link := await self._replies.get(each.step_id))
+            and not query.sender.is_another_user(link.context.user_id)
+        ]
 
-    async def _any_elsewhere(self, rivals: Sequence[_Filed], link: Link, sought: Sought) -> bool:
-        others = [await self._open_link(rival, sought) for rival in rivals]
-        return any(other and other.line.session_id != link.line.session_id for other in others)
 
-
-def _claim_key(filed: _Filed, sought: Sought) -> str:
+def _claim_key(filed: _Filed, query: ToolRunQuery) -> str:
     """By kind, since a decorated function may pass its call on to an MCP server."""
-    return f"{filed.step_id}:{filed.position}:{sought.kind}"
+    return f"{filed.step_id}:{filed.position}:{query.kind}"
 
 
 def _key(scope: str, name: str) -> str:
@@ -141,37 +146,37 @@ def _bounded(arguments: str) -> str:
     return hashlib.sha256(jsontext.canonical(arguments).encode()).hexdigest()
 
 
-def _declared_defaults(step: Step, call: ToolCall) -> str:
-    tools = step.request.tools if step.request else ()
+def _declared_defaults(request: Request | None, call: ToolCall) -> str:
+    tools = request.tools if request else ()
     schema = next((tool.schema for tool in tools if tool.full_name == call.full_name), None)
     declared = schema.get("properties") if type(schema) is dict else None
     properties = declared.items() if type(declared) is dict else ()
     return jsontext.dumps({name: each.get("default") for name, each in properties if type(each) is dict})
 
 
-def _closeness(filed: _Filed, sought: Sought) -> tuple[bool, bool, float] | None:
+def _closeness(filed: _Filed, query: ToolRunQuery) -> _Closeness | None:
     """None if the run cannot be of this call."""
-    is_plain = _is_plain_name(filed.name, sought)
-    if filed.at < sought.started_at - _OPEN_FOR_S or not (is_plain or _has_prefix(filed.name, sought)):
+    is_plain = _is_plain_name(filed.name, query)
+    if filed.at < query.started_at - _OPEN_FOR_S or not (is_plain or _has_prefix(filed.name, query)):
         return None
-    came_first = filed.at <= sought.started_at
+    came_first = filed.at <= query.started_at
     try:
         asked = jsontext.loads(filed.arguments)
     except UnreadableError:  # a digest, or text that only the framework can read
-        return (came_first, is_plain, 0) if _is_same_text(filed.arguments, sought.arguments) else None
-    wanted, given = set(_leaves(asked)), set(_leaves(sought.arguments))
+        return (came_first, is_plain, 0) if _is_same_text(filed.arguments, query.arguments) else None
+    wanted, given = set(_leaves(asked)), set(_leaves(query.arguments))
     return (came_first, is_plain, len(wanted) - len(given)) if wanted <= given else None
 
 
-def _is_plain_name(called: str, sought: Sought) -> bool:
+def _is_plain_name(called: str, query: ToolRunQuery) -> bool:
     """The tool's own name, or that with its server's in front."""
-    name, server = _letters(sought.name), _letters(sought.server or "")
+    name, server = _letters(query.name), _letters(query.server or "")
     return _letters(called) in (name, server + name, f"mcp{server}{name}")
 
 
-def _has_prefix(called: str, sought: Sought) -> bool:
+def _has_prefix(called: str, query: ToolRunQuery) -> bool:
     """A client may know the server by another name."""
-    name = _letters(sought.name)
+    name = _letters(query.name)
     is_mcp = called.startswith("mcp_") and _letters(called).endswith(name)
     return is_mcp or _letters(_NAMESPACE_END.split(called)[-1]) == name
 
@@ -191,18 +196,18 @@ def _leaves(value: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[Any,
         yield *path, str(value).removesuffix(".0")
 
 
-def _is_approved(filed: _Filed, sought: Sought) -> bool:
+def _is_approved(filed: _Filed, query: ToolRunQuery) -> bool:
     """Stricter than a match: the run may add nothing but defaults that the app had declared."""
-    if filed.approved_with is None or not _is_plain_name(filed.name, sought):
+    if filed.approved_with is None or not _is_plain_name(filed.name, query):
         return False
     try:
         asked = jsontext.loads(filed.arguments)
     except UnreadableError:
-        return _is_same_text(filed.arguments, sought.arguments)
-    if type(asked) is not dict or type(sought.arguments) is not dict:
+        return _is_same_text(filed.arguments, query.arguments)
+    if type(asked) is not dict or type(query.arguments) is not dict:
         return False
     defaults = jsontext.loads(filed.approved_with)
     given, approved = (
-        jsontext.canonical(jsontext.dumps(defaults | arguments)) for arguments in (sought.arguments, asked)
+        jsontext.canonical(jsontext.dumps(defaults | arguments)) for arguments in (query.arguments, asked)
     )
     return given == approved

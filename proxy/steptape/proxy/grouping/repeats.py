@@ -1,16 +1,16 @@
 """Requests that come again: an SDK's retry of a failed call, and a framework's restart after a refusal."""
 
-import xxhash
 from msgspec import Struct
 from msgspec.structs import replace
 
-from steptape.proxy.grouping.agents import client_ids
-from steptape.proxy.grouping.lines import Line, Place
-from steptape.proxy.live.base import LiveState, Space
-from steptape.proxy.relay.step import Step
-from steptape.tracer.hashing import short_hash
+from steptape.proxy.live.base import DAY_S, KeyNamespace, LiveState
+from steptape.proxy.sessions.service import Sessions
+from steptape.proxy.values.placement import AgentContext, Place
+from steptape.proxy.values.steps import Answered, Parsed
 
 RESTART_WITHIN_S = 5
+# A stranger's first request can look just like a restart, so a stop may claim only a few.
+_RESTARTS = 3
 # By what the request says of itself: it is a retry, it does not say, it is a first attempt.
 _COUNTED_RETRY_WITHIN_S = 900
 _RETRY_WITHIN_S = 70
@@ -25,55 +25,59 @@ class _Failure(Struct, frozen=True):
 class _Refusal(Struct, frozen=True):
     at: float
     step_id: str
-    line: Line
+    context: AgentContext
 
 
-_FAILURES = Space("failures", _Failure, _COUNTED_RETRY_WITHIN_S, capacity=2000)
-_REFUSALS = Space("refusals", _Refusal, RESTART_WITHIN_S, capacity=2000)
-_RESTARTED = Space("restarted", bool, RESTART_WITHIN_S * 2)
-
-
-def repeat_key(step: Step) -> str:
-    """Equal for the very same request from the same sender."""
-    inbound = step.inbound
-    body = xxhash.xxh3_64_intdigest(inbound.body)
-    sender = (step.key_hash, inbound.caller.owner, inbound.session, step.user, client_ids(inbound.header))
-    return short_hash(body, inbound.upstream_name, inbound.path, sender)
+_FAILURES = KeyNamespace("failed", _Failure, _COUNTED_RETRY_WITHIN_S, capacity=2000)
+_REFUSALS = KeyNamespace("refused", _Refusal, RESTART_WITHIN_S, capacity=2000)
+_RESTARTED = KeyNamespace("restarted", bool, RESTART_WITHIN_S * 2)
+_RESTART_COUNTS = KeyNamespace("restarts", int, DAY_S)
 
 
 class Repeats:
-    def __init__(self, live: LiveState) -> None:
+    def __init__(self, live: LiveState, sessions: Sessions) -> None:
+        self._sessions = sessions
         self._failures = live.stacks(_FAILURES, 1024)
         self._refusals = live.stacks(_REFUSALS, 1024)
         self._restarted = live.table(_RESTARTED)
+        self._counts = live.table(_RESTART_COUNTS)
 
-    async def note_failure(self, step: Step) -> None:
+    async def note_failure(self, answered: Answered) -> None:
         place = replace(
-            step.place,
+            answered.placed.place,
             results=(),
-            step_index=step.index,
+            side_calls=(),
+            step_index=answered.admitted.step_index,
             linked_by="retry",
             inferred=False,
             starts_session=False,
         )
-        await self._failures.push([repeat_key(step)], _Failure(step.ended_at, place))
+        await self._failures.push([answered.parsed.repeat_key], _Failure(answered.ended_at, place))
 
-    async def note_refusal(self, step: Step) -> None:
-        keys = [str(opening) for opening in set(step.place.line.openings)]
-        await self._refusals.push(keys, _Refusal(step.ended_at, step.id, step.place.line))
+    async def note_refusal(self, answered: Answered) -> None:
+        context = answered.placed.place.context
+        keys = [str(opening) for opening in set(context.openings)]
+        await self._refusals.push(keys, _Refusal(answered.ended_at, answered.parsed.id, context))
 
-    async def retried(self, step: Step) -> Place | None:
+    async def retried(self, parsed: Parsed) -> Place | None:
         """The place of the failed call that this request repeats."""
-        failure = await self._failures.pop(repeat_key(step))
+        failure = await self._failures.pop(parsed.repeat_key)
         if failure is None:
             return None
-        count = step.inbound.header.get("x-stainless-retry-count")
+        count = parsed.inbound.header.get("x-stainless-retry-count")
         within_s = {None: _RETRY_WITHIN_S, "0": _FRAMEWORK_RETRY_WITHIN_S}.get(count, _COUNTED_RETRY_WITHIN_S)
-        return failure.place if step.started_at - failure.at <= within_s else None
+        return failure.place if parsed.started_at - failure.at <= within_s else None
 
-    async def restarted(self, opening: int, now: float) -> Line | None:
-        """The refused line whose first request this is. Each refusal is claimed at most once."""
+    async def restarted(self, opening: int, now: float, *, is_pinned: bool) -> AgentContext | None:
+        """The refused agent whose first request this is. Each refusal is claimed at most once."""
         while (refusal := await self._refusals.pop(str(opening))) and now - refusal.at <= RESTART_WITHIN_S:
-            if await self._restarted.add(refusal.step_id, True):
-                return refusal.line
+            if await self._restarted.add(refusal.step_id, True) and (
+                is_pinned or await self._may_claim(refusal)
+            ):
+                return refusal.context
         return None
+
+    async def _may_claim(self, refusal: _Refusal) -> bool:
+        session_id = refusal.context.session_id
+        key = f"{session_id}:{(await self._sessions.state(session_id)).edition}"
+        return await self._counts.update(key, lambda count: (count or 0) + 1) <= _RESTARTS

@@ -3,15 +3,18 @@
 import re
 from collections.abc import Sequence
 
-from steptape.proxy.grouping.lines import Link, OpenCall
+from steptape.proxy.grouping.history import without
+from steptape.proxy.values.placement import HostedCall, Link, OpenCall
+from steptape.proxy.values.steps import Answered
 from steptape.tracer import react
 from steptape.tracer.conversation import Message, Text, ToolResult, after_last_reply
 from steptape.tracer.records import ResultRecord
 from steptape.tracer.tool_errors import is_failure
+from steptape.tracer.variation import Kind
 
 # Every step of a turn repeats its query, in memory and in the store.
 MAX_QUERY_LENGTH = 10_000
-_INJECTED = re.compile(r"\s*<(system-reminder|environment_context|user_instructions)>")
+_HOSTED_KEPT = 64
 # Some frameworks give a tool's result, or its failure, back as a user message.
 _RESULT_AS_TEXT = re.compile(r"Observation:\s|Call id: \S+\n(?=Error:)")
 
@@ -20,23 +23,12 @@ def user_text(messages: Sequence[Message]) -> str | None:
     return "\n\n".join([text for message in messages if (text := typed_text(message))]) or None
 
 
-def typed_texts(messages: Sequence[Message]) -> list[str]:
-    """Most of a long history is replies and lone results, which are passed over at a glance."""
-    return [
-        text
-        for message in messages
-        if message.role == "user"
-        and (len(message.parts) != 1 or type(message.parts[0]) is Text)
-        and (text := typed_text(message))
-    ]
-
-
 def typed_text(message: Message) -> str:
     """A user message without the blocks that coding agents put beside what the user typed."""
     if message.role != "user":
         return ""
-    texts = [part.text for part in message.parts if type(part) is Text]
-    return "\n".join([text for text in texts if not _INJECTED.match(text)]).strip()
+    texts = [without(part.text, Kind.REMINDERS) for part in message.parts if type(part) is Text]
+    return "\n".join(filter(None, texts)).strip()
 
 
 def find_query(messages: Sequence[Message]) -> str | None:
@@ -81,6 +73,23 @@ def pair_results(
         )
         for call, result in read(messages, reply_index, link.calls) or _retold(messages, link.calls)
     )
+
+
+def pair_hosted(answered: Answered) -> tuple[list[ResultRecord], list[HostedCall]]:
+    """The results that the reply gives for calls that the provider runs, and the calls still without one."""
+    place, step_id = answered.placed.place, answered.parsed.id
+    waiting = [HostedCall(step_id, at, call.id) for at, call in enumerate(answered.calls) if call.by_provider]
+    if (previous := place.previous) and previous.context.turn_index == place.context.turn_index:
+        waiting += [call for call in previous.hosted[:_HOSTED_KEPT] if call.id]
+    results = []
+    for part in answered.reply.message.parts if waiting else ():
+        if type(part) is ToolResult and (call := next((it for it in waiting if it.id == part.call_id), None)):
+            waiting.remove(call)
+            failed = is_failure(part)
+            results.append(
+                ResultRecord(step_id=call.step_id, position=call.position, text=part.text, is_error=failed)
+            )
+    return results, waiting
 
 
 def _observed(

@@ -1,25 +1,27 @@
 """Calls that wait for a person. Silence is denial, and an approval covers exactly one call, once."""
 
 import asyncio
+import contextlib
 import hashlib
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, cast
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from steptape.proxy.alerts.service import Alerts
-from steptape.proxy.guards.policy import Ruling
-from steptape.proxy.live.base import LiveState, Space
-from steptape.proxy.live.durable import Durable
-from steptape.proxy.recorder import Recorder
-from steptape.proxy.sessions import DAY_S
+from steptape.proxy.live.base import DAY_S, KeyNamespace
+from steptape.proxy.live.durable import Facts
+from steptape.proxy.values.judgement import Ruling
 from steptape.tracer import jsontext
 from steptape.tracer.conversation import ToolCall
-from steptape.tracer.errors import ConflictError
+from steptape.tracer.errors import ConflictError, UnavailableError
 from steptape.tracer.records import ApprovalRecord, new_id
 from steptape.tracer.store.base import Store
 
+Pause = Callable[[float], Awaitable[None]]
+Refused = tuple[ApprovalRecord, Ruling]
 _POLL_S = 0.1
 
 
@@ -29,9 +31,10 @@ class _Decision(Struct, frozen=True):
     reason: str | None
 
 
-_DECISIONS = Space("decisions", _Decision, DAY_S, strict=True)
-_GRANTS = Space("grants", str, DAY_S, strict=True)
-_USED = Space("used", bool, DAY_S, strict=True)
+_DECISIONS = KeyNamespace("decisions", _Decision, DAY_S, strict=True)
+_GRANTS = KeyNamespace("grants", str, DAY_S, strict=True)
+_USED: KeyNamespace[str | bool] = KeyNamespace("used", cast(Any, str | bool), DAY_S, strict=True)
+"""Which wait has used each approval, or only that something has."""
 
 
 def call_key(session_id: str, call: ToolCall) -> str:
@@ -43,16 +46,11 @@ def call_key(session_id: str, call: ToolCall) -> str:
 
 
 class Approvals:
-    def __init__(
-        self, timeout_s: float, store: Store, live: LiveState, recorder: Recorder, alerts: Alerts
-    ) -> None:
+    def __init__(self, timeout_s: float, store: Store, facts: Facts, alerts: Alerts) -> None:
         self.timeout_s = timeout_s
-        self._store = store
-        self._recorder = recorder
-        self._alerts = alerts
-        self._decisions = live.table(_DECISIONS)
-        self._grants = Durable(live, recorder, _GRANTS)
-        self._used = Durable(live, recorder, _USED)
+        self._store, self._recorder, self._reader, self._alerts = store, facts.recorder, facts.reader, alerts
+        self._decisions = facts.live.table(_DECISIONS)
+        self._grants, self._used = facts.table(_GRANTS), facts.table(_USED)
 
     async def ask(
         self,
@@ -78,7 +76,8 @@ class Approvals:
         )
         self._recorder.record(approval)
         # Reading it back stores it, so that any proxy of a team can take a decision that follows the alert.
-        await self._recorder.recall(lambda store: store.approval(approval.id), approval)
+        with contextlib.suppress(UnavailableError):
+            await self._reader.read(lambda store: store.approval(approval.id))
         message = (
             f"A call to {call.full_name} waits for approval for {self.timeout_s:g} s. "
             f"Decide in the dashboard, or with: steptape approve {approval.id}"
@@ -86,39 +85,40 @@ class Approvals:
         self._alerts.emit("approval", rule, session_id, message, page=f"approvals?id={approval.id}")
         return approval
 
-    async def wait(
-        self, approvals: Sequence[ApprovalRecord], tick: Callable[[], Awaitable[None]]
-    ) -> tuple[ApprovalRecord, Ruling] | None:
-        """None once all are approved, which uses them up. Otherwise the first that was not, and why."""
+    async def wait(self, approvals: Sequence[ApprovalRecord], pause: Pause) -> Refused | None:
+        """None once all are approved, which uses them up. Otherwise the first that was not, and why.
+
+        An outage only makes it wait on: the reply has been paid for, and the time limit still holds.
+        """
+        user, waiting = new_id(), list(approvals)
         while True:
-            decisions = [await self._decisions.get(approval.id) for approval in approvals]
-            undecided = [
-                approval for approval, made in zip(approvals, decisions, strict=True) if made is None
-            ]
-            for approval, decision in zip(approvals, decisions, strict=True):
-                if decision and not decision.approved:
-                    now = time.time()
-                    self._recorder.record(
-                        *[replace(moot, status="expired", expires_at=now) for moot in undecided]
-                    )
-                    because = f" ({decision.reason})" if decision.reason else ""
-                    return approval, Ruling("deny", approval.rule, f"{decision.by} denied it{because}")
-            if not undecided:
-                return await self._use(approvals)
-            if time.time() >= undecided[0].expires_at:
-                late = f"this session may make it once after: steptape approve {undecided[0].id}"
-                reason = f"nobody approved it within {self.timeout_s:g} s; {late}"
-                return undecided[0], Ruling("deny", undecided[0].rule, reason)
-            await tick()
-            await asyncio.sleep(_POLL_S)
+            with contextlib.suppress(UnavailableError):
+                decisions = await self._decisions.get_many([approval.id for approval in approvals])
+                decided = list(zip(approvals, decisions, strict=True))
+                undecided = [approval for approval, decision in decided if decision is None]
+                for approval, decision in decided:
+                    if decision and not decision.approved:
+                        return approval, self._denial(approval, decision, undecided)
+                if not undecided:
+                    return await self._use(approvals, user)
+                waiting = undecided
+            if time.time() >= (first := waiting[0]).expires_at:
+                late = f"this session may make it once after: steptape approve {first.id}"
+                return first, Ruling(
+                    "deny", first.rule, f"nobody approved it within {self.timeout_s:g} s; {late}"
+                )
+            await pause(_POLL_S)
 
     async def redeem(self, session_id: str, calls: Sequence[ToolCall]) -> bool:
         """Use up approvals that came too late for their own request, if each of these calls has one."""
-        granted = [await self._grants.get(call_key(session_id, call)) for call in calls]
-        unused = {grant for grant in granted if grant and not await self._used.get(grant)}
-        return len(unused) == len(calls) and all(
-            [await self._used.add(grant, True, session_id) for grant in unused]
-        )
+        try:
+            granted = [await self._grants.get(call_key(session_id, call)) for call in calls]
+            unused = {grant for grant in granted if grant and not await self._used.get(grant)}
+            return len(unused) == len(calls) and all(
+                [await self._used.add(grant, True, session_id) for grant in unused]
+            )
+        except UnavailableError:  # A person is asked, as if there were none.
+            return False
 
     async def decide(self, reference: str, *, approve: bool, reason: str | None, by: str) -> ApprovalRecord:
         approval = await asyncio.to_thread(self._store.approval, reference)
@@ -132,8 +132,19 @@ class Approvals:
             await self._grants.put(approval.call_key, approval.id, approval.session_id)
         return decided
 
-    async def _use(self, approvals: Sequence[ApprovalRecord]) -> tuple[ApprovalRecord, Ruling] | None:
+    def _denial(
+        self, approval: ApprovalRecord, decision: _Decision, moot: Sequence[ApprovalRecord]
+    ) -> Ruling:
+        now = time.time()
+        self._recorder.record(*[replace(each, status="expired", expires_at=now) for each in moot])
+        because = f" ({decision.reason})" if decision.reason else ""
+        return Ruling("deny", approval.rule, f"{decision.by} denied it{because}")
+
+    async def _use(self, approvals: Sequence[ApprovalRecord], user: str) -> Refused | None:
+        """An earlier try of this very wait may have got through, though it seemed to fail."""
         for approval in approvals:
-            if not await self._used.add(approval.id, True, approval.session_id):
-                return approval, Ruling("deny", approval.rule, "another request has used its approval")
+            if not await self._used.add(approval.id, user, approval.session_id):
+                if await self._used.get(approval.id) != user:
+                    return approval, Ruling("deny", approval.rule, "another request has used its approval")
+                await self._used.put(approval.id, user, approval.session_id)
         return None

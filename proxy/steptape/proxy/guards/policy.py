@@ -6,23 +6,17 @@ import re
 from collections.abc import Sequence
 from fnmatch import translate
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any
 
 import jsonschema_rs
 from msgspec import Struct
 
 from steptape.proxy.settings import Tools
+from steptape.proxy.values.judgement import Action, Ruling
 from steptape.tracer import jsontext
 from steptape.tracer.conversation import Tool, ToolCall
 
-Action = Literal["allow", "deny", "ask"]
 _NAMESPACE_END = re.compile(r"__|[./:]")
-
-
-class Ruling(Struct, frozen=True):
-    action: Action
-    rule: str = ""
-    reason: str = ""
 
 
 class _Rule(Struct, frozen=True):

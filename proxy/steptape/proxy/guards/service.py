@@ -1,57 +1,51 @@
-"""Applies the tool rules to a request, and to the reply before the app has seen its calls."""
+"""Applies the tool rules to a request, and to calls before whoever would run them has seen them."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from steptape.proxy.alerts.service import Alerts
-from steptape.proxy.guards.approvals import Approvals
-from steptape.proxy.guards.policy import Policy, Ruling
-from steptape.proxy.live.base import LiveState, Space
-from steptape.proxy.live.durable import Durable
-from steptape.proxy.recorder import Recorder
-from steptape.proxy.relay.step import Step
-from steptape.proxy.sessions import DAY_S
+from steptape.proxy.faults import Faults
+from steptape.proxy.guards.approvals import Approvals, Pause
+from steptape.proxy.guards.policy import Policy
+from steptape.proxy.live.base import DAY_S, KeyNamespace
+from steptape.proxy.live.durable import Facts
 from steptape.proxy.settings import Settings
-from steptape.tracer.conversation import Reply, Tool, ToolCall
+from steptape.proxy.values.judgement import WITHHELD, JudgedCall, Judgement, Ruling
+from steptape.proxy.values.placement import Place
+from steptape.proxy.values.steps import Answered, Judged, Placed
+from steptape.tracer.conversation import Request, Tool, ToolCall
 from steptape.tracer.errors import RefusalError, UnavailableError
 from steptape.tracer.hashing import call_signature
+from steptape.tracer.records import new_id
 
 
 class _Declared(Struct, frozen=True):
     tools: tuple[Tool, ...]
 
 
-_DECLARED = Space("declared", _Declared, DAY_S, capacity=1000)
-
-
-def calls_to_judge(reply: Reply) -> list[ToolCall]:
-    return [*reply.message.calls, *reply.other_calls]
-
-
-def denial(name: str, ruling: Ruling) -> str:
-    return f"Steptape did not allow the call to {name}: {ruling.reason}."
+_DECLARED = KeyNamespace("declared", _Declared, DAY_S, capacity=1000)
 
 
 class Guards:
     def __init__(
-        self, settings: Settings, live: LiveState, recorder: Recorder, approvals: Approvals, alerts: Alerts
+        self, settings: Settings, facts: Facts, approvals: Approvals, alerts: Alerts, faults: Faults
     ) -> None:
         self.policy = Policy(settings.tools)
         self._allow_unparsed = settings.allow_unparsed
-        self._live = live
-        self._approvals = approvals
-        self._alerts = alerts
-        self._declared = Durable(live, recorder, _DECLARED, content=True)
+        self._live, self._approvals, self._alerts, self._faults = facts.live, approvals, alerts, faults
+        self._declared = facts.table(_DECLARED, content=True)
 
-    async def check_request(self, step: Step) -> None:
-        policy, request = self.policy, step.request
+    async def check_request(self, placed: Placed) -> None:
+        policy, request, session_id = self.policy, placed.parsed.request, placed.place.session_id
         if not policy.is_active:
             return
-        if step.unparsed_generation and not self._allow_unparsed:
+        if (unparsed := placed.parsed.unparsed) and not self._allow_unparsed:
             raise RefusalError(
                 "tool",
-                f"Steptape's tool rules cannot inspect this request: {step.unparsed_generation}. "
+                f"Steptape's tool rules cannot inspect this request: {unparsed}. "
                 "To let such requests through, set allow_unparsed = true in steptape.toml.",
             )
         if request and policy.may_ask and (problem := await self._live.problem()):
@@ -62,35 +56,126 @@ class Guards:
                 f"This request offers {', '.join(outside)}, which Steptape's tool rules do not allow "
                 "(pin under [tools]). To go on, leave it out or allow it in steptape.toml."
             )
-            session_id = step.place.session_id
             await self._alerts.once(f"{session_id}:{outside}", "tool_denied", "pin", session_id, message)
             raise RefusalError("tool", message)
 
-    async def judge_reply(self, step: Step) -> None:
-        """Sets `step.rulings`. One denial withholds the whole reply, so nobody is asked about the rest."""
-        calls, session_id = calls_to_judge(step.reply), step.place.session_id
-        offered = await self._offered(step) if self.policy.settings.validate_arguments else None
-        step.rulings = [self.policy.judge(call, offered) for call in calls]
-        if any(ruling.action == "deny" for ruling in step.rulings):
-            for call, ruling in zip(calls, step.rulings, strict=True):
-                if ruling.action == "deny":
-                    await self.alert_denied(session_id, call, ruling)
-            return
-        asked = [call for call, ruling in zip(calls, step.rulings, strict=True) if ruling.action == "ask"]
-        if asked and await self._approvals.redeem(session_id, asked):
-            step.rulings, step.approved = [Ruling("allow")] * len(calls), asked
+    async def judge_reply(self, answered: Answered) -> Judged:
+        reply, request, place = answered.reply, answered.parsed.request, answered.placed.place
+        is_live = answered.response and not (answered.error or answered.aborted or answered.admitted.replays)
+        if not (self.policy.is_active and request and is_live):
+            return Judged(answered=answered, error=answered.error)
+        if reply.unreadable and answered.response and answered.response.status < 400:
+            message = "Steptape could not parse the upstream's reply, so its tool rules cannot check it."
+            return Judged(answered=answered, error=RefusalError("tool", message))
+        listed = enumerate([*[call for call in answered.calls if not call.inferred], *reply.other_calls])
+        calls = {position: call for position, call in listed if not call.by_provider}
+        try:
+            offered = await self._offered(request, place) if self.policy.settings.validate_arguments else None
+            return self.decided(answered, await self.judge(place.session_id, calls, offered))
+        except Exception as error:
+            return Judged(answered=answered, error=self._faults.explained(error))
 
-    async def alert_denied(self, session_id: str, call: ToolCall, ruling: Ruling) -> None:
-        event = f"{session_id}:{call_signature(call)}"
-        await self._alerts.once(event, "tool_denied", ruling.rule, session_id, denial(call.full_name, ruling))
+    def decided(self, answered: Answered, judgement: Judgement) -> Judged:
+        """What becomes of a reply whose calls have been judged."""
+        tools = self.policy.settings
+        if judgement.action == "ask":
+            return Judged(
+                answered=answered, judgement=judgement, held_until=time.time() + tools.approval_timeout_s
+            )
+        may_retry = answered.placed.denials < tools.max_retries and answered.reply.message.calls
+        if judgement.denied and tools.on_deny == "tell_model" and may_retry:
+            return Judged(answered=answered, judgement=judgement, tells_model=True)
+        return Judged(answered=answered, judgement=judgement, error=judgement.refusal())
 
-    async def _offered(self, step: Step) -> Sequence[Tool]:
+    async def judge(
+        self,
+        session_id: str,
+        calls: Mapping[int, ToolCall],
+        offered: Sequence[Tool] | None,
+        *,
+        approved: bool = False,
+    ) -> Judgement:
+        """`calls` are by position. One denial withholds them all, so nobody is asked about the rest."""
+        judgement = Judgement(
+            tuple([JudgedCall(at, call, self.policy.judge(call, offered)) for at, call in calls.items()])
+        )
+        for each in judgement.calls:
+            if (ruling := each.ruling).action == "deny":
+                event, message = (
+                    f"{session_id}:{call_signature(each.call)}",
+                    ruling.denial(each.call.full_name),
+                )
+                await self._alerts.once(event, "tool_denied", ruling.rule, session_id, message)
+        if judgement.action == "ask":
+            asked = [each.call for each in judgement.calls if each.ruling.action == "ask"]
+            if approved or await self._approvals.redeem(session_id, asked):
+                return _approved(judgement)
+        return judgement
+
+    async def ask(
+        self, judgement: Judgement, session_id: str, step_id: str, until: float, name: str | None = None
+    ) -> Judgement:
+        """Put the calls that need a person before one, unless that has been done."""
+        approvals = judgement.approvals or [
+            await self._approvals.ask(
+                session_id, step_id, each.position, each.call, each.ruling.rule, until, name
+            )
+            for each in judgement.calls
+            if each.ruling.action == "ask"
+        ]
+        return replace(judgement, approvals=tuple(approvals))
+
+    async def wait(self, judgement: Judgement, pause: Pause) -> Judgement:
+        """Turns each `ask` into `allow` or `deny`."""
+        if (refused := await self._approvals.wait(judgement.approvals, pause)) is None:
+            return _approved(judgement)
+        approval, ruling = refused
+        calls = [
+            replace(each, ruling=ruling if each.position == approval.position else Ruling("allow"))
+            for each in judgement.calls
+        ]
+        return replace(judgement, calls=tuple(calls))
+
+    async def _offered(self, request: Request, place: Place) -> Sequence[Tool]:
         """In a thread that the provider holds, only the first request declares the tools."""
-        request, line = step.request, step.place.line
-        assert request
-        key = f"{line.session_id}:{line.tools_hash}"
+        key = f"{place.session_id}:{place.context.tools_hash}"
         if request.tools and request.stored:
-            await self._declared.add(key, _Declared(request.tools), line.session_id)
-        elif request.continues and (declared := await self._declared.get(key)):
+            await self._declared.add(key, _Declared(request.tools), place.session_id, even_unread=True)
+        elif request.continues and not request.tools and (declared := await self._declared.get(key)):
             return declared.tools
         return request.tools
+
+
+def tell_model(judged: Judged) -> Placed:
+    """A further model call for the same request of the app, with the denials as results."""
+    answered, denied = judged.answered, judged.answered.placed
+    errors = [
+        each.ruling.denial(each.call.full_name)
+        if each.ruling.action == "deny"
+        else f"Not run: {WITHHELD}. Ask again."
+        for each in judged.judgement.calls[: len(answered.reply.message.calls)]
+    ]
+    first = denied.place
+    again = replace(
+        denied,
+        parsed=replace(denied.parsed, id=new_id(), started_at=time.time()),
+        place=Place(
+            context=first.context,
+            pin=first.pin,
+            previous=first.previous,
+            past=first.past,
+            reply_key=first.reply_key,
+            linked_by="denied_call",
+        ),
+        trimmed_tokens=None,
+        denials=denied.denials + 1,
+    )
+    return again.rewritten(denied.parsed.shape.answer_calls(denied.document(), answered.reply, errors))
+
+
+def _approved(judgement: Judgement) -> Judgement:
+    calls = [
+        JudgedCall(each.position, each.call, Ruling("allow"), each.ruling.action == "ask")
+        for each in judgement.calls
+    ]
+    return replace(judgement, calls=tuple(calls))

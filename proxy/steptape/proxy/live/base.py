@@ -1,9 +1,9 @@
 """What a live state provides. Each call is atomic.
 
-While Valkey is away, the ledger and strict spaces raise UnavailableError.
+While Valkey is away, the ledger and strict namespaces raise UnavailableError.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Generic, Protocol, TypeVar
 
 from msgspec import Struct
@@ -11,9 +11,10 @@ from msgspec import Struct
 from steptape.tracer.store.base import Spend
 
 T = TypeVar("T")
+DAY_S = 86_400
 
 
-class Space(Struct, Generic[T], frozen=True):
+class KeyNamespace(Struct, Generic[T], frozen=True):
     """A family of keys. Values are immutable, and of a type that msgspec can encode."""
 
     name: str
@@ -29,10 +30,18 @@ class Space(Struct, Generic[T], frozen=True):
 class Table(Protocol[T]):
     async def get(self, key: str) -> T | None: ...
 
+    async def get_many(self, keys: Sequence[str]) -> list[T | None]: ...
+
     async def put(self, key: str, value: T) -> None: ...
 
     async def add(self, key: str, value: T) -> bool:
         """Put it only if the key is absent, and say whether it was."""
+
+    async def update(self, key: str, change: Callable[[T | None], T]) -> T:
+        """Replace the value with `change` of it, with no other write in between. `change` may be run again.
+
+        Without Valkey, the new value stays in this proxy: sent later, it could undo another proxy's change.
+        """
 
     async def take(self, key: str) -> T | None:
         """Get it and remove it."""
@@ -45,8 +54,10 @@ class Stacks(Protocol[T]):
 
     async def pop(self, key: str) -> T | None: ...
 
-    async def items(self, key: str) -> Sequence[T]:
+    async def items(self, key: str, limit: int | None = None) -> Sequence[T]:
         """Newest first."""
+
+    async def remove(self, key: str, values: Sequence[T]) -> None: ...
 
 
 class Counters(Protocol):
@@ -66,21 +77,29 @@ class Limit(Struct, frozen=True):
 class Balance(Struct, frozen=True):
     spent: Spend
     reserved: Spend
+    unread_before: float | None = None
+    """The store did not say what was spent before this time, so `spent` lacks it."""
 
 
 class Ledger(Protocol):
     """Meters of spend. A reservation ends when it is settled, or soon after its process dies."""
 
-    async def open(self, meter: str, spent: Spend) -> None:
+    async def open(self, meter: str, spent: Spend, unread_before: float | None = None) -> None:
         """Start the meter, unless it exists."""
+
+    async def correct(self, meter: str, unread_before: float, earlier: Spend) -> None:
+        """Add what was spent before the meter was opened unread. Of several figures, the highest counts."""
 
     async def read(self, meter: str) -> Balance | None:
         """None, here and below, if the meter is not open."""
 
     async def reserve(
-        self, meter: str, ticket: str, hold: Spend, need: Spend, limit: Limit
+        self, meter: str, ticket: str, hold: Spend, need: Spend, limit: Limit, even_unread: bool = False
     ) -> tuple[bool, Balance] | None:
-        """Reserve `hold` if spent + reserved + `need` is within each limit. Gives the balance before."""
+        """Reserve `hold` if all spend is known, and it + reserved + `need` is within each limit.
+
+        Gives the balance before.
+        """
 
     async def settle(self, meter: str, ticket: str, used: Spend) -> Balance | None:
         """End the ticket's reservation, if it has one, and add `used`. Gives the balance after.
@@ -90,16 +109,16 @@ class Ledger(Protocol):
 
 
 class LiveState(Protocol):
-    """Spaces of the same name share their keys, across proxies too."""
+    """Namespaces of the same name share their keys, across proxies too."""
 
     @property
     def ledger(self) -> Ledger: ...
 
-    def table(self, space: Space[T]) -> Table[T]: ...
+    def table(self, namespace: KeyNamespace[T]) -> Table[T]: ...
 
-    def stacks(self, space: Space[T], depth: int) -> Stacks[T]: ...
+    def stacks(self, namespace: KeyNamespace[T], depth: int) -> Stacks[T]: ...
 
-    def counters(self, space: Space[int]) -> Counters: ...
+    def counters(self, namespace: KeyNamespace[int]) -> Counters: ...
 
     async def problem(self) -> str | None:
         """Why it cannot be used at present."""

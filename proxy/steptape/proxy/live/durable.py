@@ -4,29 +4,41 @@ from typing import Generic
 
 import msgspec
 
-from steptape.proxy.live.base import LiveState, Space, T
+from steptape.proxy.live.base import KeyNamespace, LiveState, T
 from steptape.proxy.recorder import Recorder
+from steptape.proxy.store_reader import StoreReader
+from steptape.tracer.errors import UnavailableError
 from steptape.tracer.records import FactRecord
 
 
-class Durable(Generic[T]):
-    """Writes go to the store too, and a key that the live state lacks is read from there."""
+class Facts:
+    """Makes durable tables."""
 
-    def __init__(
-        self, live: LiveState, recorder: Recorder, space: Space[T], *, content: bool = False
-    ) -> None:
+    def __init__(self, live: LiveState, recorder: Recorder, reader: StoreReader) -> None:
+        self.live, self.recorder, self.reader = live, recorder, reader
+
+    def table(self, namespace: KeyNamespace[T], *, content: bool = False) -> "Durable[T]":
         """A value that is `content`, such as a prompt, is stored only if [redact] lets it be, whole."""
-        self._is_content = content
-        self._table = live.table(space)
-        self._recorder = recorder
-        self._space = space
+        return Durable(self, namespace, content)
+
+
+class Durable(Generic[T]):
+    """Writes go to the store too, and a key that the live state lacks is read from there.
+
+    A read raises UnavailableError if the live state lacks the key and the store does not answer.
+    """
+
+    def __init__(self, facts: Facts, namespace: KeyNamespace[T], is_content: bool) -> None:
+        self._table = facts.live.table(namespace)
+        self._recorder, self._reader = facts.recorder, facts.reader
+        self._namespace, self._is_content = namespace, is_content
 
     async def get(self, key: str, default: T | None = None) -> T | None:
         """A `default` is remembered, which spares the store the same question again."""
         value = await self._table.get(key)
         if value is None:
-            stored = await self._stored(key)
-            value = default if stored is None else stored
+            stored = await self._reader.read(lambda store: store.facts(f"{self._namespace.name}:{key}"))
+            value = msgspec.json.decode(stored[-1], type=self._namespace.value_type) if stored else default
             if value is not None and not await self._table.add(key, value):
                 return await self._table.get(key)
         return value
@@ -36,22 +48,22 @@ class Durable(Generic[T]):
         self._keep(key, value, session_id)
         await self._table.put(key, value)
 
-    async def add(self, key: str, value: T, session_id: str | None) -> bool:
-        """Put it only if the key is absent, and say whether it was."""
-        added = await self.get(key) is None and await self._table.add(key, value)
-        if added:
+    async def add(self, key: str, value: T, session_id: str | None, *, even_unread: bool = False) -> bool:
+        """Put it only if the key is absent, and say whether it was.
+
+        With `even_unread`, the live state alone decides while the store does not answer.
+        """
+        try:
+            if await self.get(key) is not None:
+                return False
+        except UnavailableError:
+            if not even_unread:
+                raise
+        if added := await self._table.add(key, value):
             self._keep(key, value, session_id)
         return added
 
-    async def cache(self, key: str, value: T) -> None:
-        """Set a value that need not be stored, since it is the default."""
-        await self._table.put(key, value)
-
     def _keep(self, key: str, value: T, session_id: str | None) -> None:
-        name, encoded = f"{self._space.name}:{key}", msgspec.json.encode(value)
+        name, encoded = f"{self._namespace.name}:{key}", msgspec.json.encode(value)
         if not self._is_content or self._recorder.redactor.keeps(encoded):
             self._recorder.record(FactRecord(key=name, session_id=session_id, value=encoded))
-
-    async def _stored(self, key: str) -> T | None:
-        values = await self._recorder.recall(lambda store: store.facts(f"{self._space.name}:{key}"), ())
-        return msgspec.json.decode(values[-1], type=self._space.value_type) if values else None

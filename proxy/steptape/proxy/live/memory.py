@@ -2,18 +2,20 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Generic
 
-from steptape.proxy.live.base import Balance, Counters, Limit, Space, Stacks, T, Table
+from msgspec.structs import astuple
+
+from steptape.proxy.live.base import Balance, Counters, KeyNamespace, Limit, Stacks, T, Table
 from steptape.tracer.store.base import Spend
 
 _METERS = 10_000
 
 
 class _Keys(Generic[T]):
-    def __init__(self, space: Space[Any]) -> None:
-        self._space = space
+    def __init__(self, namespace: KeyNamespace[Any]) -> None:
+        self._namespace = namespace
         self._entries: OrderedDict[str, tuple[float, T]] = OrderedDict()
 
     def read(self, key: str) -> T | None:
@@ -22,18 +24,21 @@ class _Keys(Generic[T]):
 
     def write(self, key: str, value: T) -> None:
         entries = self._entries
-        entries[key] = (time.monotonic() + self._space.ttl_s, value)
+        entries[key] = (time.monotonic() + self._namespace.ttl_s, value)
         entries.move_to_end(key)
-        if len(entries) > self._space.capacity:
+        if len(entries) > self._namespace.capacity:
             entries.popitem(last=False)
 
-    def remove(self, key: str) -> None:
+    def drop(self, key: str) -> None:
         self._entries.pop(key, None)
 
 
 class _Table(_Keys[T]):
     async def get(self, key: str) -> T | None:
         return self.read(key)
+
+    async def get_many(self, keys: Sequence[str]) -> list[T | None]:
+        return [self.read(key) for key in keys]
 
     async def put(self, key: str, value: T) -> None:
         self.write(key, value)
@@ -44,15 +49,19 @@ class _Table(_Keys[T]):
             self.write(key, value)
         return absent
 
+    async def update(self, key: str, change: Callable[[T | None], T]) -> T:
+        self.write(key, value := change(self.read(key)))
+        return value
+
     async def take(self, key: str) -> T | None:
         value = self.read(key)
-        self.remove(key)
+        self.drop(key)
         return value
 
 
 class _Stacks(_Keys[list[T]]):
-    def __init__(self, space: Space[T], depth: int) -> None:
-        super().__init__(space)
+    def __init__(self, namespace: KeyNamespace[T], depth: int) -> None:
+        super().__init__(namespace)
         self._depth = depth
 
     async def push(self, keys: Sequence[str], value: T) -> None:
@@ -65,11 +74,15 @@ class _Stacks(_Keys[list[T]]):
     async def pop(self, key: str) -> T | None:
         stack = self.read(key)
         if stack and len(stack) == 1:
-            self.remove(key)
+            self.drop(key)
         return stack.pop() if stack else None
 
-    async def items(self, key: str) -> Sequence[T]:
-        return (self.read(key) or [])[::-1]
+    async def items(self, key: str, limit: int | None = None) -> Sequence[T]:
+        return (self.read(key) or [])[: -limit - 1 if limit else None : -1]
+
+    async def remove(self, key: str, values: Sequence[T]) -> None:
+        if stack := self.read(key):
+            stack[:] = [value for value in stack if value not in values]
 
 
 class _Counters(_Keys[int]):
@@ -90,36 +103,48 @@ def _plus(a: Spend, b: Spend, sign: int = 1) -> Spend:
 
 
 class _Meter:
-    __slots__ = ("holds", "reserved", "spent")
+    __slots__ = ("earlier", "holds", "reserved", "spent", "unread_before")
 
-    def __init__(self, spent: Spend) -> None:
-        self.spent, self.reserved = spent, Spend()
+    def __init__(self, spent: Spend, unread_before: float | None) -> None:
+        self.spent, self.reserved, self.unread_before = spent, Spend(), unread_before
+        self.earlier: Spend | None = None
         self.holds: dict[str, Spend] = {}
+
+    @property
+    def balance(self) -> Balance:
+        return Balance(self.spent, self.reserved, None if self.earlier else self.unread_before)
 
 
 class _Ledger:
     def __init__(self) -> None:
         self._meters: OrderedDict[str, _Meter] = OrderedDict()
 
-    async def open(self, meter: str, spent: Spend) -> None:
-        self._meters.setdefault(meter, _Meter(spent))
+    async def open(self, meter: str, spent: Spend, unread_before: float | None = None) -> None:
+        self._meters.setdefault(meter, _Meter(spent, unread_before))
         if len(self._meters) > _METERS:
             del self._meters[next(key for key, oldest in self._meters.items() if not oldest.holds)]
 
+    async def correct(self, meter: str, unread_before: float, earlier: Spend) -> None:
+        if (found := self._meters.get(meter)) and found.unread_before == unread_before:
+            added = found.earlier or Spend()
+            found.earlier = Spend(*map(max, astuple(added), astuple(earlier)))
+            found.spent = _plus(found.spent, _plus(found.earlier, added, -1))
+
     async def read(self, meter: str) -> Balance | None:
         found = self._meters.get(meter)
-        return Balance(found.spent, found.reserved) if found else None
+        return found.balance if found else None
 
     async def reserve(
-        self, meter: str, ticket: str, hold: Spend, need: Spend, limit: Limit
+        self, meter: str, ticket: str, hold: Spend, need: Spend, limit: Limit, even_unread: bool = False
     ) -> tuple[bool, Balance] | None:
         if (found := self._meters.get(meter)) is None:
             return None
         self._meters.move_to_end(meter)
-        before = Balance(found.spent, found.reserved)
+        before = found.balance
         total = _plus(_plus(found.spent, found.reserved), need)
         fits = (
-            (limit.steps is None or total.steps <= limit.steps)
+            (even_unread or before.unread_before is None)
+            and (limit.steps is None or total.steps <= limit.steps)
             and (limit.tokens is None or total.tokens <= limit.tokens)
             and (limit.cost_usd is None or total.cost_usd <= limit.cost_usd)
         )
@@ -135,28 +160,28 @@ class _Ledger:
             # Starting again from zero sheds the rounding of floats.
             found.reserved = _plus(found.reserved, hold, -1) if found.holds else Spend()
         found.spent = _plus(found.spent, used)
-        return Balance(found.spent, found.reserved)
+        return found.balance
 
 
 class MemoryLiveState:
     def __init__(self) -> None:
         self.ledger = _Ledger()
-        self._spaces: dict[str, Any] = {}
+        self._namespaces: dict[str, Any] = {}
 
-    def table(self, space: Space[T]) -> Table[T]:
-        table: Table[T] = self._spaces.setdefault(space.name, _Table(space))
+    def table(self, namespace: KeyNamespace[T]) -> Table[T]:
+        table: Table[T] = self._namespaces.setdefault(namespace.name, _Table(namespace))
         return table
 
-    def stacks(self, space: Space[T], depth: int) -> Stacks[T]:
-        stacks: Stacks[T] = self._spaces.setdefault(space.name, _Stacks(space, depth))
+    def stacks(self, namespace: KeyNamespace[T], depth: int) -> Stacks[T]:
+        stacks: Stacks[T] = self._namespaces.setdefault(namespace.name, _Stacks(namespace, depth))
         return stacks
 
-    def counters(self, space: Space[int]) -> Counters:
-        counters: Counters = self._spaces.setdefault(space.name, _Counters(space))
+    def counters(self, namespace: KeyNamespace[int]) -> Counters:
+        counters: Counters = self._namespaces.setdefault(namespace.name, _Counters(namespace))
         return counters
 
     async def problem(self) -> str | None:
         return None
 
     async def close(self) -> None:
-        self._spaces.clear()
+        self._namespaces.clear()

@@ -4,13 +4,12 @@ import hashlib
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from steptape.proxy.alerts.service import Alerts
-from steptape.proxy.live.base import LiveState, Space
-from steptape.proxy.live.durable import Durable
-from steptape.proxy.recorder import Recorder
-from steptape.proxy.sessions import DAY_S
-from steptape.proxy.tools.runs import ToolRun
+from steptape.proxy.live.base import DAY_S, KeyNamespace
+from steptape.proxy.live.durable import Facts
+from steptape.proxy.values.tool_runs import ToolRun
 from steptape.tracer import jsontext
 from steptape.tracer.conversation import Tool
 from steptape.tracer.records import new_id
@@ -24,30 +23,32 @@ class _Seen(Struct, frozen=True):
     edition: str = ""
 
 
-_SEEN = Space("mcp-seen", _Seen, DAY_S, capacity=1000)
-_DECLARED = Space("mcp-declared", Tool, DAY_S)
+_SEEN = KeyNamespace("mcp-seen", _Seen, DAY_S, capacity=1000)
+_DECLARED = KeyNamespace("mcp-declared", Tool, DAY_S, strict=True)
 
 
 class Catalog:
-    def __init__(self, live: LiveState, recorder: Recorder, alerts: Alerts, *, keeps_schemas: bool) -> None:
+    def __init__(self, facts: Facts, alerts: Alerts, *, keeps_schemas: bool) -> None:
         self._alerts = alerts
-        self._seen = Durable(live, recorder, _SEEN)
-        self._declared = live.table(_DECLARED)
+        self._seen = facts.table(_SEEN)
+        self._declared = facts.live.table(_DECLARED)
         self._keeps_schemas = keeps_schemas
 
     async def note(self, run: ToolRun, tools: Sequence[Tool]) -> None:
         """`tools` may be one page of the list."""
+        for tool in tools if self._keeps_schemas else ():
+            await self._declared.put(f"{_key(run)}/{tool.name}", tool)
         seen = await self._seen.get(_key(run), _Seen()) or _Seen()
         digests = {tool.name: (_digest(tool.description), _digest(tool.schema)) for tool in tools}
         for name in digests.keys() & seen.digests.keys():
             await self._compare(run, name, seen, digests[name])
         if seen.digests | digests != seen.digests:
             await self._seen.put(_key(run), _Seen(seen.digests | digests, new_id()), None)
-        for tool in tools if self._keeps_schemas else ():
-            await self._declared.put(f"{_key(run)}/{tool.name}", tool)
 
-    async def declared(self, run: ToolRun) -> Tool | None:
-        return await self._declared.get(f"{_key(run)}/{run.tool}") if self._keeps_schemas else None
+    async def declared(self, run: ToolRun) -> list[Tool] | None:
+        """The run's tool as its server listed it, or None if there is nothing to validate against."""
+        tool = await self._declared.get(f"{_key(run)}/{run.tool}") if self._keeps_schemas else None
+        return [replace(tool, namespace=f"mcp__{run.server}")] if tool else None
 
     async def _compare(self, run: ToolRun, name: str, seen: _Seen, now: tuple[str, ...]) -> None:
         changed = [part for part, a, b in zip(_PARTS, seen.digests[name], now, strict=True) if a != b]
@@ -57,7 +58,7 @@ class Catalog:
                 f"since it last listed it. The new list is in step {run.id}."
             )
             event = f"{_key(run)}:{name}:{seen.edition}"
-            await self._alerts.once(event, "tool_changed", run.server, run.seat.session_id, message)
+            await self._alerts.once(event, "tool_changed", run.server, run.placement.session_id, message)
 
 
 def _key(run: ToolRun) -> str:

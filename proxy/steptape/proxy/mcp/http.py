@@ -3,58 +3,63 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING
+from collections.abc import AsyncIterator, Mapping
 
-from steptape.proxy.mcp.core import Core, Visit
-from steptape.proxy.relay.downstream import Downstream
-from steptape.proxy.relay.encodings import Decoder, body_too_large
-from steptape.proxy.relay.inbound import AppGoneError, Inbound, header_text
-from steptape.proxy.relay.upstreams import Source, Target
-from steptape.proxy.tools.runs import JSON
+from steptape.proxy.mcp.core import Core, McpRequest
+from steptape.proxy.relay.upstreams import Source, Upstreams
+from steptape.proxy.settings import McpServer
+from steptape.proxy.transport.downstream import AppGoneError, Downstream
+from steptape.proxy.transport.encodings import Decoder, body_too_large
+from steptape.proxy.transport.inbound import Inbound
+from steptape.proxy.values.steps import Target
+from steptape.proxy.values.tool_runs import JSON
 from steptape.tracer.errors import NotFoundError, SteptapeError, UnreadableError, UpstreamError
 from steptape.tracer.formats import mcp, sse
 from steptape.tracer.records import Headers, Response
-
-if TYPE_CHECKING:
-    from steptape.proxy.services import Services
 
 _REFRAMED = ("content-length", "content-encoding")
 
 
 class McpOverHttp:
-    def __init__(self, services: "Services", core: Core) -> None:
-        self._services, self._core = services, core
+    def __init__(
+        self,
+        core: Core,
+        upstreams: Upstreams,
+        servers: Mapping[str, McpServer],
+        limit: int,
+        stopping: asyncio.Event,
+    ) -> None:
+        self._core, self._upstreams, self._servers = core, upstreams, servers
+        self._limit, self._stopping = limit, stopping
 
     async def handle(self, inbound: Inbound, app: Downstream) -> None:
-        visit = Visit.of(inbound, inbound.route.strip("/").lower(), inbound.body)
-        relay = _Relay(self._core, visit, app, self._services.max_body)
+        request = McpRequest.of(inbound, inbound.route.strip("/").lower(), inbound.body)
+        relay = _Relay(self._core, request, app, self._limit)
         try:
             async with app.while_connected():
-                await self._serve(visit, relay, app)
+                await self._serve(request, relay, app)
         except AppGoneError:
             await relay.end(None)
         except SteptapeError as error:
             await relay.fail(error)
 
-    async def _serve(self, visit: Visit, relay: "_Relay", app: Downstream) -> None:
-        inbound = visit.run.inbound
-        if await self._core.steps.replay_of(inbound) is None:
-            self._target(visit.server)  # before anyone is asked to approve a call to it
-        answer = await self._core.begin(visit)
-        if visit.message.is_recorded:
-            session_id = header_text(visit.run.seat.session_id)
-            app.labels = (("x-steptape-session", session_id), ("x-steptape-step", visit.run.id))
+    async def _serve(self, request: McpRequest, relay: "_Relay", app: Downstream) -> None:
+        inbound = request.run.inbound
+        if await self._core.calls.replays.named_by(inbound) is None:
+            self._target(request.server)  # before anyone is asked to approve a call to it
+        request, answer = await self._core.begin(request)
+        if request.message.is_recorded:
+            app.label(request.run.placement.session_id, request.run.id)
         if answer:
             status = 405 if inbound.method != "POST" and answer.status == 202 else answer.status
             await app.write(status, answer.headers, answer.body, last=True)
-        elif inbound.method == "GET" or visit.message.method == mcp.LISTEN:
-            await self._until_stopping(asyncio.create_task(self._forward(visit, relay)), app)
+        elif inbound.method == "GET" or request.message.method == mcp.LISTEN:
+            await self._until_stopping(asyncio.create_task(self._forward(request, relay)), app)
         else:
-            await self._forward(visit, relay)
+            await self._forward(request, relay)
 
     def _target(self, server: str) -> Target:
-        servers = self._services.settings.mcp
+        servers = self._servers
         if server not in servers:
             raise NotFoundError(
                 f"Steptape has no MCP server named {server!r}. It knows: {', '.join(servers) or 'none'}. "
@@ -62,13 +67,13 @@ class McpOverHttp:
             )
         return Target(server, servers[server].url)
 
-    async def _forward(self, visit: Visit, relay: "_Relay") -> None:
-        inbound = visit.run.inbound
-        relay.start()
+    async def _forward(self, request: McpRequest, relay: "_Relay") -> None:
+        inbound = request.run.inbound
+        relay.start(request)
         query = "".join(inbound.path.partition("?")[1:])
         body = inbound.encoded_body or inbound.body
-        source = await self._services.upstreams.open(
-            self._target(visit.server), inbound.method, query, inbound.forwarded_headers(), body
+        source = await self._upstreams.open(
+            self._target(request.server), inbound.method, query, inbound.forwarded_headers(), body
         )
         try:
             await relay.run(source)
@@ -78,7 +83,7 @@ class McpOverHttp:
 
     async def _until_stopping(self, listening: asyncio.Task[None], app: Downstream) -> None:
         """A stream of notifications never ends, so a server that is stopping must not wait for it."""
-        stopping = asyncio.create_task(self._services.stopping.wait())
+        stopping = asyncio.create_task(self._stopping.wait())
         try:
             await asyncio.wait([listening, stopping], return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -93,20 +98,21 @@ class McpOverHttp:
 class _Relay:
     """Passes the server's reply on as it comes, and shows the core the response that is in it."""
 
-    def __init__(self, core: Core, visit: Visit, app: Downstream, limit: int) -> None:
-        self._core, self._visit, self._app, self._limit = core, visit, app, limit
+    def __init__(self, core: Core, request: McpRequest, app: Downstream, limit: int) -> None:
+        self._core, self._request, self._app, self._limit = core, request, app, limit
         self._sent_at: float | None = None
         """Set while the core awaits the response."""
 
-    def start(self) -> None:
-        if self._visit.message.is_recorded:
+    def start(self, placed: McpRequest) -> None:
+        self._request = placed
+        if self._request.message.is_recorded:
             self._sent_at = time.perf_counter()
 
     async def run(self, source: Source) -> None:
         header = dict(source.headers)
         if 300 <= source.status < 400:  # the client would follow it, past the rules
             raise UpstreamError(
-                f"The MCP server {self._visit.server} redirects to "
+                f"The MCP server {self._request.server} redirects to "
                 f"{header.get('location', 'nowhere').partition('?')[0]}. Put that URL in steptape.toml."
             )
         headers = tuple(pair for pair in source.headers if pair[0] not in _REFRAMED)
@@ -120,10 +126,10 @@ class _Relay:
         if self._sent_at is None:
             return None
         latency_ms, self._sent_at = round((time.perf_counter() - self._sent_at) * 1000, 3), None
-        return await asyncio.shield(self._core.end(self._visit, response, latency_ms, problem))
+        return await asyncio.shield(self._core.end(self._request, response, latency_ms, problem))
 
     async def fail(self, error: SteptapeError) -> None:
-        body, is_owed = mcp.error_for(self._visit.message, str(error)), self._sent_at is not None
+        body, is_owed = mcp.error_for(self._request.message, str(error)), self._sent_at is not None
         await self.end(None, str(error))
         if self._app.started:
             body = b"data: %b\n\n" % body if is_owed else b""
@@ -162,7 +168,7 @@ class _Relay:
             with contextlib.suppress(UnreadableError):
                 data = sse.read_event(event)[1]
         message = mcp.read(data)
-        if not (message.is_response and message.id in (self._visit.message.id, "null")):
+        if not (message.is_response and message.id in (self._request.message.id, "null")):
             return event
         if changed := await self.end(Response(status, JSON, data)):
             fields = [line for line in event.splitlines() if line and not line.startswith(b"data:")]

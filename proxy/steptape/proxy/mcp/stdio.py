@@ -5,13 +5,14 @@ from urllib.parse import parse_qsl
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from steptape.proxy.live.base import LiveState, Space
-from steptape.proxy.mcp.core import Core, Visit
-from steptape.proxy.relay.downstream import Downstream
-from steptape.proxy.relay.inbound import Inbound, clean_label
-from steptape.proxy.sessions import DAY_S
-from steptape.proxy.tools.runs import JSON, Seat
+from steptape.proxy.live.base import DAY_S, KeyNamespace, LiveState
+from steptape.proxy.mcp.core import Core, McpRequest
+from steptape.proxy.transport.downstream import Downstream
+from steptape.proxy.transport.inbound import Inbound
+from steptape.proxy.transport.labels import clean_label
+from steptape.proxy.values.tool_runs import JSON, ToolPlacement, ToolRun
 from steptape.tracer import jsontext
 from steptape.tracer.errors import InputError, NotFoundError, UnavailableError
 from steptape.tracer.records import Response
@@ -20,7 +21,7 @@ from steptape.tracer.records import Response
 class _Ticket(Struct, frozen=True):
     """A request that its server is working on."""
 
-    seat: Seat
+    placement: ToolPlacement
     started_at: float
 
 
@@ -30,7 +31,7 @@ class _Ended(Struct, frozen=True):
     problem: str | None = None
 
 
-_TICKETS = Space("mcp-tickets", _Ticket, DAY_S)
+_TICKETS = KeyNamespace("mcp-requests", _Ticket, DAY_S)
 
 
 class McpOverStdio:
@@ -48,25 +49,25 @@ class McpOverStdio:
         await app.write(200, (*JSON, ("content-length", str(len(body)))), body, last=True)
 
     async def _hello(self, inbound: Inbound, server: str, app: Downstream) -> dict[str, Any]:
-        replay = await self._core.steps.replay_of(inbound)
+        replay = await self._core.calls.replays.named_by(inbound)
         return {"replay": replay is not None, "strict": replay is not None and replay.plan.is_strict}
 
     async def _begin(self, inbound: Inbound, server: str, app: Downstream) -> dict[str, Any]:
         """A reply with no content-length tells the wrapper to get on with other messages meanwhile."""
-        visit = Visit.of(inbound, server, inbound.body)
+        request = McpRequest.of(inbound, server, inbound.body)
         async with app.while_connected():
-            answer = await self._core.begin(visit, lambda: app.write(200, JSON, b" "))
+            request, answer = await self._core.begin(request, lambda: app.write(200, JSON, b" "))
         if answer:
             refusal = dict(answer.headers).get("x-steptape-refusal")
             return {"answer": answer.body.decode(), "refusal": refusal}
-        if visit.message.is_recorded:
+        if request.message.is_recorded:
             try:
                 await self._tickets.put(
-                    _key(visit, visit.run.id), _Ticket(visit.run.seat, visit.run.started_at)
+                    _key(request, request.run.id), _Ticket(request.run.placement, request.run.started_at)
                 )
             except UnavailableError:
                 return {}
-        return {"step": visit.run.id}
+        return {"step": request.run.id}
 
     async def _end(self, inbound: Inbound, server: str, app: Downstream) -> dict[str, Any]:
         """The body is the request's line, and then the response's if one came."""
@@ -74,21 +75,21 @@ class McpOverStdio:
             ended = msgspec.convert(dict(parse_qsl(inbound.path.partition("?")[2])), _Ended, strict=False)
         except msgspec.ValidationError as error:
             raise InputError(f"The query is not that of an ended request: {error}") from None
-        request, _, reply = inbound.body.partition(b"\n")
-        visit = Visit.of(inbound, server, request)
-        await self._resume(visit, ended)
+        asked, _, reply = inbound.body.partition(b"\n")
+        request = McpRequest.of(inbound, server, asked)
+        request = request.with_run(await self._resume(request, ended))
         response = Response(200, JSON, reply) if reply else None
-        changed = await self._core.end(visit, response, ended.latency_ms, ended.problem)
+        changed = await self._core.end(request, response, ended.latency_ms, ended.problem)
         return {"answer": changed.decode()} if changed else {}
 
-    async def _resume(self, visit: Visit, ended: _Ended) -> None:
-        run = visit.run
-        if ended.step and (ticket := await self._tickets.take(_key(visit, ended.step))):
-            run.id, run.seat, run.started_at = ended.step, ticket.seat, ticket.started_at
-        else:  # Steptape was restarted during the call.
-            run.started_at -= ended.latency_ms / 1000
-            await self._core.steps.place(run, has_ended=True)
+    async def _resume(self, request: McpRequest, ended: _Ended) -> ToolRun:
+        run = request.run
+        if ended.step and (ticket := await self._tickets.take(_key(request, ended.step))):
+            return replace(run, id=ended.step, placement=ticket.placement, started_at=ticket.started_at)
+        # Steptape was restarted during the call.
+        run = replace(run, started_at=run.started_at - ended.latency_ms / 1000)
+        return await self._core.calls.place(run, has_ended=True)
 
 
-def _key(visit: Visit, step_id: str) -> str:
-    return f"{visit.run.inbound.caller.owner or ''}/{step_id}"
+def _key(request: McpRequest, step_id: str) -> str:
+    return f"{request.run.inbound.caller.owner or ''}/{step_id}"

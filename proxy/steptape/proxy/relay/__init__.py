@@ -1,1 +1,1 @@
-"""One request on its way to an upstream, and its reply on the way back."""
+"""The stage that sends a request upstream and carries its reply to the app."""

@@ -9,10 +9,9 @@ import time
 from collections.abc import AsyncIterator
 from typing import Literal
 
-from steptape.proxy.relay.downstream import Downstream
-from steptape.proxy.relay.encodings import Decoder
-from steptape.proxy.relay.inbound import AppGoneError
 from steptape.proxy.relay.upstreams import Source
+from steptape.proxy.transport.downstream import AppGoneError, Downstream
+from steptape.proxy.transport.encodings import Decoder
 from steptape.tracer.errors import InputError, UpstreamError
 from steptape.tracer.formats.base import Frame, ReplyReader, WireFormat
 from steptape.tracer.formats.credentials import is_credential_name
@@ -42,7 +41,7 @@ def source_of(response: Response, paced_from: float | None = None) -> Source:
     return Source(response.status, response.headers, chunks())
 
 
-class _Tape:
+class TimedBuffer:
     """Bytes, and when each chunk of them passed."""
 
     def __init__(self) -> None:
@@ -85,7 +84,7 @@ class Transfer:
         header = dict(source.headers)
         self._decoder = Decoder(header.get("content-encoding", ""), limit)
         self._left = int(length) if (length := header.get("content-length", "")).isdecimal() else None
-        self._received, self._shown = _Tape(), _Tape()
+        self._received, self._shown = TimedBuffer(), TimedBuffer()
         self._ready: list[bytes] = []
         self._held: list[bytes] = []
         self._framed = 0

@@ -10,9 +10,10 @@ import httpx
 from httpx_aiohttp import AiohttpTransport
 from msgspec import Struct
 
-from steptape.proxy.relay.inbound import HOP_HEADERS
-from steptape.proxy.serving.asgi import decode_headers, encode_headers
 from steptape.proxy.settings import Settings
+from steptape.proxy.transport.asgi import decode_headers, encode_headers
+from steptape.proxy.transport.inbound import HOP_HEADERS
+from steptape.proxy.values.steps import Target
 from steptape.tracer.errors import (
     ConfigError,
     InputError,
@@ -41,14 +42,6 @@ BUILT_IN_URLS: Mapping[str, str] = {
 # The others report usage unasked, or reject fields that they do not know.
 _ACCEPT_ASK_USAGE = ("openai", "openrouter", "deepseek", "groq", "xai", "dashscope", "moonshot", "ollama")
 _parsed_url = lru_cache(maxsize=256)(httpx.URL)
-
-
-class Target(Struct, frozen=True):
-    name: str
-    url: str
-    provider: str | None = None
-    """Whose prices apply."""
-    ask_usage: bool = False
 
 
 class Source(Struct):
@@ -114,6 +107,13 @@ class Upstreams:
             raise self._failure(target, error, "could not be reached") from None
         kept = [pair for pair in decode_headers(response.headers.raw) if pair[0] not in HOP_HEADERS]
         return Source(response.status_code, tuple(kept), self._chunks(target, response), response.aclose)
+
+    async def post(self, url: str, headers: Iterable[tuple[str, str]], body: bytes) -> int:
+        """Send a webhook's request, and give its status."""
+        reply = await self.open(Target("webhook", url), "POST", "", headers, body)
+        if reply.close:
+            await reply.close()
+        return reply.status
 
     async def close(self) -> None:
         for transport in self._transports.values():

@@ -6,12 +6,11 @@ from typing import Literal
 from msgspec import Struct
 
 from steptape.client.replays import Drift, Miss
-from steptape.proxy.live.base import LiveState, Space
+from steptape.proxy.live.base import DAY_S, KeyNamespace, LiveState
 from steptape.proxy.replay.recording import Entry
-from steptape.proxy.sessions import DAY_S
 
 _MISSES_KEPT = 20
-Outcome = Literal["live", "missed"]
+Unserved = Literal["live", "missed"]
 
 
 class Served(Struct, frozen=True):
@@ -19,12 +18,12 @@ class Served(Struct, frozen=True):
     drift: Drift | None = None
 
 
-_OPENED = Space("replay-opened", bool, DAY_S)
-_CLAIMS = Space("replay-claims", bool, DAY_S, capacity=500_000)
-_SERVED = Space("replay-served", Served, DAY_S)
-_MISSES = Space("replay-misses", Miss, DAY_S)
-_NUMBERS = Space("replay-numbers", int, DAY_S, capacity=30_000)
-_TALLIES = Space("replay-tallies", int, DAY_S, capacity=30_000)
+_OPENED = KeyNamespace("replay-opened", bool, DAY_S)
+_CLAIMS = KeyNamespace("replay-claims", bool, DAY_S, capacity=500_000)
+_SERVED = KeyNamespace("replay-served", Served, DAY_S)
+_MISSES = KeyNamespace("replay-misses", Miss, DAY_S)
+_NUMBERS = KeyNamespace("replay-numbers", int, DAY_S, capacity=30_000)
+_TALLIES = KeyNamespace("replay-tallies", int, DAY_S, capacity=30_000)
 
 
 class Cursors:
@@ -64,12 +63,12 @@ class Cursors:
     async def misses(self, replay: str) -> list[Miss]:
         return list(reversed(await self._misses.items(replay)))
 
-    async def count(self, replay: str, outcome: Outcome) -> None:
-        key = f"{replay}:{outcome}"
+    async def count(self, replay: str, how: Unserved) -> None:
+        key = f"{replay}:{how}"
         await self._tallies.push([key], await self._next(key))
 
-    async def total(self, replay: str, outcome: Outcome) -> int:
-        return max(await self._tallies.items(f"{replay}:{outcome}"), default=0)
+    async def total(self, replay: str, how: Unserved) -> int:
+        return max(await self._tallies.items(f"{replay}:{how}"), default=0)
 
     async def _next(self, key: str) -> int:
         await self._numbers.open(key, 1)

@@ -4,48 +4,50 @@ import asyncio
 
 from msgspec import structs
 
-from steptape.proxy.relay.step import Step
 from steptape.proxy.replay.edits import Edits
 from steptape.proxy.replay.history import with_history
 from steptape.proxy.replay.plan import Plan
 from steptape.proxy.replay.recording import Recording
+from steptape.proxy.values.placement import Place
+from steptape.proxy.values.steps import Placed
 from steptape.tracer.conversation import Request
 from steptape.tracer.formats.base import Document, WireFormat
 from steptape.tracer.store.base import Store
 
 
-async def go_live(step: Step, plan: Plan, recording: Recording, store: Store) -> None:
-    wire, request = step.wire, step.request
+async def go_live(placed: Placed, plan: Plan, recording: Recording, store: Store) -> Placed:
+    wire, request = placed.parsed.wire, placed.parsed.request
     if wire is None or request is None:
-        return
+        return placed
     document = None
     if request.continues or request.conversation:
-        document = await asyncio.to_thread(_rebuilt, step, wire, request, store)
+        document = await asyncio.to_thread(_rebuilt, placed, wire, request, store)
     if document is None and plan.edits == Edits():
-        return
-    document = document or step.document()
-    request = wire.parse_request(step.inbound.route, document)
-    path, document = _edits_for(wire, request, plan, recording).apply(wire, step.sent_path, document, request)
-    step.rewrite(document, path)
-    _record_edited_results(step, request, plan.edits)
+        return placed
+    document = document or placed.document()
+    request = wire.parse_request(placed.parsed.inbound.route, document)
+    path, document = _edits_for(wire, request, plan, recording).apply(wire, placed.path, document, request)
+    return structs.replace(
+        placed.rewritten(document, path), place=_with_edited_results(placed.place, request, plan.edits)
+    )
 
 
-def _record_edited_results(step: Step, request: Request, edits: Edits) -> None:
+def _with_edited_results(place: Place, request: Request, edits: Edits) -> Place:
     """The call's row, and so a diff, shows the result that the model was given."""
     sent = [result.text for message in request.messages for result in message.results]
     texts = {(e.position, sent[at]): e.text for e in edits.results if (at := e.find_in(request)) is not None}
     results = [
         structs.replace(result, text=texts.get((result.position, result.text), result.text))
-        for result in step.place.results
+        for result in place.results
     ]
-    step.place = structs.replace(step.place, results=tuple(results))
+    return structs.replace(place, results=tuple(results))
 
 
-def _rebuilt(step: Step, wire: WireFormat, request: Request, store: Store) -> Document | None:
+def _rebuilt(placed: Placed, wire: WireFormat, request: Request, store: Store) -> Document | None:
     """The provider does hold a reply that it gave this fork. A conversation there is the original run's."""
-    so_far = store.steps(step.place.line.session_id, exchanges=True)
+    so_far = store.steps(placed.place.session_id, exchanges=True)
     needed = [earlier for earlier in so_far if earlier.replayed or request.conversation]
-    return with_history(wire, step.document(), request, needed)
+    return with_history(wire, placed.document(), request, needed)
 
 
 def _edits_for(wire: WireFormat, request: Request, plan: Plan, recording: Recording) -> Edits:

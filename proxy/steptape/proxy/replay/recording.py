@@ -13,6 +13,8 @@ from steptape.tracer.masking.redactor import MASK
 from steptape.tracer.matching import Form, Ignore
 from steptape.tracer.records import Response, StepRecord
 
+_PATIENCE_S = 5
+
 
 class Entry(Struct, frozen=True):
     """One answer that the app received."""
@@ -25,6 +27,11 @@ class Entry(Struct, frozen=True):
     """With ignored text blanked."""
     moment: float
     """A fork from step N serves what has a moment below N."""
+
+    @property
+    def patience_s(self) -> float:
+        """The app gave up on this recorded call. Given this long, its timeout will strike again."""
+        return (self.step.latency_ms or 0) / 1000 + _PATIENCE_S
 
     @property
     def reference(self) -> RecordedStep:

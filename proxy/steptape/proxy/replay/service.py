@@ -3,41 +3,33 @@
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
 
 from steptape.client.replays import Drift, ReplayCounts, ReplayDetails
-from steptape.proxy.live.base import Space
-from steptape.proxy.live.durable import Durable
-from steptape.proxy.relay.step import Step
+from steptape.proxy.access import Caller
+from steptape.proxy.live.base import DAY_S, KeyNamespace
+from steptape.proxy.live.durable import Facts
 from steptape.proxy.replay.cursor import Cursors, Served
 from steptape.proxy.replay.fork import go_live
 from steptape.proxy.replay.library import Library
 from steptape.proxy.replay.misses import explain
 from steptape.proxy.replay.plan import Options, Plan, make_plan
 from steptape.proxy.replay.recording import Entry, Recording
-from steptape.proxy.replay.tool_forms import is_within, ran_a_tool
-from steptape.proxy.serving.access import Caller
-from steptape.proxy.sessions import DAY_S
+from steptape.proxy.replay.tool_forms import is_within, ran_a_tool, tool_form
+from steptape.proxy.sessions.service import Sessions
 from steptape.proxy.settings import Caps
+from steptape.proxy.transport.inbound import Inbound
+from steptape.proxy.values.steps import Parsed, Placed, Recorded
+from steptape.proxy.values.tool_runs import ToolRun
 from steptape.tracer import matching
-from steptape.tracer.errors import InputError, NotFoundError, RefusalError
+from steptape.tracer.errors import InputError, NotFoundError, RefusalError, UnavailableError
 from steptape.tracer.masking.redactor import SECRET_PATTERNS, Redactor
 from steptape.tracer.matching import Form, Ignore
-from steptape.tracer.records import Response, StepRecord
+from steptape.tracer.store.base import Store
 
-if TYPE_CHECKING:
-    from steptape.proxy.services import Services
-
-_PLANS = Space("replay", Plan, DAY_S)
-
-
-class Recorded(Struct, frozen=True):
-    response: Response
-    paced: bool
-    step: StepRecord
-    """The recorded step, without its exchange."""
+_PLANS = KeyNamespace("replay", Plan, DAY_S)
+_NO_REPLAYS = KeyNamespace("no-replays", bool, DAY_S)
 
 
 class Replay(Struct, frozen=True):
@@ -48,22 +40,18 @@ class Replay(Struct, frozen=True):
 
 
 class Replays:
-    def __init__(self, services: "Services") -> None:
-        self._services = services
+    def __init__(self, store: Store, facts: Facts, sessions: Sessions, ignore: Sequence[str]) -> None:
+        self._store, self._sessions, self._ignore = store, sessions, ignore
+        self._redactor = facts.recorder.redactor
         self._library = Library()
+        self._plans = facts.table(_PLANS, content=True)
+        self._no_replays = facts.live.table(_NO_REPLAYS)
+        self._cursors = Cursors(facts.live)
 
     @cached_property
     def secrets(self) -> Redactor:
         """What masks a tape. A request is masked alike, so that a masked tape still matches it."""
         return Redactor(SECRET_PATTERNS)
-
-    @cached_property
-    def _plans(self) -> Durable[Plan]:
-        return Durable(self._services.live, self._services.recorder, _PLANS, content=True)
-
-    @cached_property
-    def _cursors(self) -> Cursors:
-        return Cursors(self._services.live)
 
     async def create(
         self,
@@ -75,16 +63,15 @@ class Replays:
         caps: Caps | None = None,
         upstreams: Mapping[str, str] | None = None,
     ) -> str:
-        services = self._services
-        steps = await asyncio.to_thread(services.store.steps, session_id)
-        options = structs.replace(options, ignore=[*services.settings.replay.ignore, *options.ignore])
+        steps = await asyncio.to_thread(self._store.steps, session_id)
+        options = structs.replace(options, ignore=[*self._ignore, *options.ignore])
         plan = make_plan(session_id, steps, options, owner)
-        if not (await self._library.get(services.store, plan)).entries and steps:
+        if not (await self._library.get(self._store, plan)).entries and steps:
             raise InputError(
                 f"Session {session_id} has no reply to serve. Either its app received none, "
                 "or it was recorded with keep_content = false."
             )
-        replay_id = await services.sessions.start(
+        replay_id = await self._sessions.start(
             name=name,
             owner=owner,
             caps=caps,
@@ -102,17 +89,43 @@ class Replays:
             raise NotFoundError(
                 f"There is no replay {replay_id!r}. `steptape replay` or POST /api/replays makes one."
             )
-        return Replay(replay_id, plan, await self._library.get(self._services.store, plan))
+        return Replay(replay_id, plan, await self._library.get(self._store, plan))
 
-    async def answer(self, step: Step) -> Recorded | None:
-        """None means that the request goes live, with a fork's changes made. A miss is a RefusalError."""
-        replay = await self.find(step.inbound.session or "", step.inbound.caller)
-        if entry := await self.take(replay, list(self._forms(step, replay.recording))):
-            return Recorded(entry.response, replay.plan.paced, entry.step)
-        await go_live(step, replay.plan, replay.recording, self._services.store)
+    async def named_by(self, inbound: Inbound) -> Replay | None:
+        """For a tool's run, a replay's id counts under /s/ too: STEPTAPE_SESSION does not say which it is."""
+        if not inbound.session:
+            return None
+        if inbound.is_replay:
+            return await self.find(inbound.session, inbound.caller)
+        key = f"{inbound.caller.owner or ''}/{inbound.session}"
+        if await self._no_replays.get(key):
+            return None
+        try:
+            return await self.find(inbound.session, inbound.caller)
+        except NotFoundError:
+            await self._no_replays.put(key, True)
+        except UnavailableError:  # A replay's tools must not run for real.
+            if (await self._sessions.state(inbound.session)).is_replay:
+                raise
         return None
 
-    async def take(self, replay: Replay, forms: Sequence[Form]) -> Entry | None:
+    async def answer(self, placed: Placed) -> Recorded | Placed:
+        """The recorded reply, or the request to send live, with a fork's changes. A miss is a RefusalError."""
+        inbound = placed.parsed.inbound
+        replay = await self.find(inbound.session or "", inbound.caller)
+        if entry := await self._take(replay, list(self._forms(placed.parsed, replay.recording))):
+            return Recorded(entry.response, entry.step, replay.plan.paced)
+        return await go_live(placed, replay.plan, replay.recording, self._store)
+
+    async def answer_tool_run(self, run: ToolRun, *, is_lookup: bool = False) -> Entry | None:
+        """None means that it runs for real. A miss is a RefusalError."""
+        if run.placement.replay is None:
+            return None
+        replay = await self.find(run.placement.replay, run.inbound.caller)
+        forms = list(self._tool_forms(run, replay.recording))
+        return await (self._look_up if is_lookup else self._take)(replay, forms)
+
+    async def _take(self, replay: Replay, forms: Sequence[Form]) -> Entry | None:
         """Serve, count as live, or refuse one request of any kind. `forms` are its ever more masked forms."""
         if entry := await self._serve(replay, forms):
             return entry
@@ -122,14 +135,14 @@ class Replays:
         await self._cursors.count(replay.id, "live")
         return None
 
-    async def look_up(self, replay: Replay, forms: Sequence[Form]) -> Entry | None:
+    async def _look_up(self, replay: Replay, forms: Sequence[Form]) -> Entry | None:
         """The same for a request with no effect, such as MCP's lists. It may be repeated, and never forks."""
         if entry := await self._serve(replay, forms):
             return entry
         if not replay.plan.is_strict:
             return None
         equals = [entry for form in forms for entry in replay.recording.equal_to(form)]
-        return equals[-1] if equals else await self.take(replay, forms)
+        return equals[-1] if equals else await self._take(replay, forms)
 
     async def details(self, replay: Replay) -> ReplayDetails:
         cursors = self._cursors
@@ -149,20 +162,28 @@ class Replays:
             replay.recording.uncovered,
         )
 
-    def _forms(self, step: Step, recording: Recording) -> Iterator[Form]:
+    def _forms(self, parsed: Parsed, recording: Recording) -> Iterator[Form]:
         """The request as it would have been stored, and then as it would be in a masked tape."""
-        method, path, body = step.inbound.method, step.inbound.kept_path(), step.inbound.body
-        if credentials := step.masking(body):
+        method, path, body = parsed.inbound.method, parsed.inbound.kept_path(), parsed.inbound.body
+        if credentials := parsed.credentials.masking():
             body = credentials.body(body)
-        if step.wire and step.request:
-            yield matching.model_form(step.wire.name, path, step.request)
+        if parsed.wire and parsed.request:
+            yield matching.model_form(parsed.wire.name, path, parsed.request)
         else:
             yield matching.raw_form(method, path, body)
-        for redactor in (self._services.recorder.redactor, self.secrets) if recording.has_masks else ():
+        for redactor in (self._redactor, self.secrets) if recording.has_masks else ():
             masked = redactor.path(path), redactor.body(body)
             if masked != (path, body):
                 path, body = masked
                 yield matching.request_form(method, path, body)
+
+    def _tool_forms(self, run: ToolRun, recording: Recording) -> Iterator[Form]:
+        masking = run.masking()
+        body = masking.body(run.body) if masking else run.body
+        yield tool_form(run.server, body)
+        for redactor in (self._redactor, self.secrets) if recording.has_masks else ():
+            if (masked := redactor.body(body)) != body:
+                yield tool_form(run.server, body := masked)
 
     async def _judge_miss(self, replay: Replay, forms: Sequence[Form]) -> None:
         served = {one.step_id for one in await self._cursors.served(replay.id)}
@@ -176,7 +197,7 @@ class Replays:
 
     def _shown(self, text: str) -> str:
         """Differences end up in errors, CI logs and the store."""
-        return self.secrets.text(self._services.recorder.redactor.text(text))
+        return self.secrets.text(self._redactor.text(text))
 
     async def _serve(self, replay: Replay, forms: Sequence[Form]) -> Entry | None:
         recording = replay.recording

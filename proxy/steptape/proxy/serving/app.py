@@ -3,13 +3,22 @@
 import contextlib
 from collections.abc import Mapping
 
-from steptape.proxy.relay.downstream import Downstream
-from steptape.proxy.relay.encodings import Decoder, body_too_large
-from steptape.proxy.relay.error_replies import error_response
-from steptape.proxy.relay.inbound import AppGoneError, Inbound, Route, clean_label, read_body, split_route
 from steptape.proxy.services import Services
-from steptape.proxy.serving.asgi import ASGIApp, Receive, Scope, Send, adding_headers, decode_headers, respond
 from steptape.proxy.serving.sign_in import SignIn, token_in_cookie
+from steptape.proxy.transport.asgi import (
+    ASGIApp,
+    Receive,
+    Scope,
+    Send,
+    adding_headers,
+    decode_headers,
+    respond,
+)
+from steptape.proxy.transport.downstream import AppGoneError, Downstream, read_body
+from steptape.proxy.transport.encodings import Decoder, body_too_large
+from steptape.proxy.transport.error_replies import error_response
+from steptape.proxy.transport.inbound import Inbound, Route, split_route
+from steptape.proxy.transport.labels import clean_label, read_labels
 from steptape.tracer.errors import (
     ForbiddenError,
     NotFoundError,
@@ -70,6 +79,7 @@ class _FrontDoor:
             raise UpgradeError("Steptape does not relay WebSockets. Use this API over HTTP.")
         query = scope["query_string"].decode("latin-1")
         body, encoded_body = await self._body(receive, header)
+        labels = read_labels(header)
         inbound = Inbound(
             method=scope["method"],
             upstream_name=route.first,
@@ -78,19 +88,16 @@ class _FrontDoor:
             body=body,
             encoded_body=encoded_body,
             caller=caller,
+            session=clean_label(route.replay or route.session or labels.session or "", "session") or None,
+            labels=labels,
             is_replay=route.replay is not None,
             token=token if self._access.needs_token else None,
-        )
-        # A bad label fails here, before anything is recorded under it.
-        labels = {name: inbound.label(name) for name in ("session", "agent", "user", "tags")}
-        inbound.session = (
-            clean_label(route.replay or route.session or labels["session"] or "", "session") or None
         )
         if route.replay:
             await self._services.replays.find(route.replay, caller)
         if "text/html" in header.get("accept", ""):
             send = adding_headers(send, _NO_SCRIPTS)
-        handle = self._services.tool_routes.get(route.first, self._services.pipeline.handle)
+        handle = self._services.tool_routes.get(route.first, self._services.model_calls.handle)
         await handle(inbound, Downstream(receive, send))
 
     async def _body(self, receive: Receive, header: Mapping[str, str]) -> tuple[bytes, bytes | None]:

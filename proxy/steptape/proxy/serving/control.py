@@ -5,9 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from steptape.proxy.relay.inbound import read_body
 from steptape.proxy.services import Services
-from steptape.proxy.serving.asgi import ASGIApp, Event, Receive, Scope, Send, respond
+from steptape.proxy.transport.asgi import ASGIApp, Event, Receive, Scope, Send, respond
+from steptape.proxy.transport.downstream import read_body
 from steptape.tracer.jsontext import dumps_exact
 
 
@@ -46,7 +46,7 @@ def create_control(services: Services) -> ASGIApp:
 
 async def health(services: Services) -> dict[str, Any]:
     store = services.store.health()
-    problem = store.problem or await services.live.problem()
+    problem = await services.problem()
     return {
         "status": "failing" if problem else "ok",
         "problem": problem,

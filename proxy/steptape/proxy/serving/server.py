@@ -14,10 +14,10 @@ from uvicorn.loops.auto import auto_loop_factory
 from steptape.proxy.services import Services, open_services
 from steptape.proxy.serving.address import published, read_address
 from steptape.proxy.serving.app import create_app
-from steptape.proxy.serving.asgi import ASGIApp
 from steptape.proxy.serving.control import LazyApp, create_control
 from steptape.proxy.serving.listening import HttpProtocol, listen, local_url
 from steptape.proxy.settings import Settings
+from steptape.proxy.transport.asgi import ASGIApp
 from steptape.tracer.errors import ConflictError
 
 # If the server closed an idle connection first, a request sent at that moment would fail. The longest

@@ -61,16 +61,15 @@ class Connection:
             self._check()
             return await self._watched(self._client.execute_command(*command))
 
-    async def call_all(self, commands: Sequence[Command]) -> None:
+    async def call_all(self, commands: Sequence[Command]) -> list[Any]:
         self._check()
         async with self._room:
             self._check()
-            await self.send(commands)
+            return await self.send(commands)
 
-    async def send(self, commands: Sequence[Command]) -> None:
+    async def send(self, commands: Sequence[Command]) -> list[Any]:
         """In one round trip, and past the breaker."""
-        if commands:
-            await self._watched(self._send(commands))
+        return await self._watched(self._send(commands)) if commands else []
 
     async def probe(self) -> None:
         """With a write, since a replica or a full server still answers PING."""
@@ -120,18 +119,19 @@ class Connection:
         await self._client.initialize()
         self._cluster_nodes = [(node.host, node.port) for node in self._client.get_nodes()]
 
-    async def _send(self, commands: Sequence[Command]) -> None:
+    async def _send(self, commands: Sequence[Command]) -> list[Any]:
         if isinstance(self._client, ValkeyCluster):
             # Its own pipeline cannot be told not to retry.
             sent = [self._client.execute_command(*command) for command in commands]
-            for result in await asyncio.gather(*sent, return_exceptions=True):
+            results = await asyncio.gather(*sent, return_exceptions=True)
+            for result in results:
                 if isinstance(result, BaseException):
                     raise result
-            return
+            return results
         pipeline = self._client.pipeline(transaction=False)
         for command in commands:
             pipeline.execute_command(*command)
-        await pipeline.execute(raise_on_error=True)
+        return list(await pipeline.execute(raise_on_error=True))
 
     async def _watched(self, call: Awaitable[_T]) -> _T:
         try:

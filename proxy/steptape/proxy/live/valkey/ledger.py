@@ -21,21 +21,23 @@ _BATCH = 64
 _DEBTS_KEPT = 100_000
 
 _Amount = tuple[float, float, float]
-_decode = msgspec.msgpack.Decoder(tuple[bool, _Amount, _Amount]).decode
+_decode = msgspec.msgpack.Decoder(tuple[bool, _Amount, _Amount, float]).decode
 
 
 class _Settlement(Struct, frozen=True):
-    """A lane carries one at a time and the meter remembers its last, so sending one again is harmless."""
+    """A dedupe_slot carries one at a time and the meter remembers its last, so sending one again is harmless."""
 
     meter: str
     ticket: str
-    lane: str
+    dedupe_slot: str
     used: Spend
     at: float
 
     def command(self, late_s: float = 0) -> Command:
         used = astuple(self.used)
-        return _command(self.meter, "settle", ticket=self.ticket, lane=self.lane, used=used, late_s=late_s)
+        return _command(
+            self.meter, "settle", ticket=self.ticket, dedupe_slot=self.dedupe_slot, used=used, late_s=late_s
+        )
 
 
 class ValkeyLedger:
@@ -43,25 +45,28 @@ class ValkeyLedger:
         self._connection = connection
         self._lease_s = lease_s
         self._holds: dict[tuple[str, str], Spend] = {}
-        self._free_lanes: list[str] = []
+        self._free_slots: list[str] = []
         self._debts: list[_Settlement] = []
         """Those that had a reservation, or that Valkey may have received."""
         self._sums: dict[str, _Settlement] = {}
         """The rest, added up for each meter."""
 
-    async def open(self, meter: str, spent: Spend) -> None:
-        await self._run(_command(meter, "open", spent=astuple(spent)))
+    async def open(self, meter: str, spent: Spend, unread_before: float | None = None) -> None:
+        await self._run(_command(meter, "open", spent=astuple(spent), unread_before=unread_before))
+
+    async def correct(self, meter: str, unread_before: float, earlier: Spend) -> None:
+        await self._run(_command(meter, "correct", unread_before=unread_before, earlier=astuple(earlier)))
 
     async def read(self, meter: str) -> Balance | None:
         outcome = await self._run(_command(meter, "read"))
         return outcome[1] if outcome else None
 
     async def reserve(
-        self, meter: str, ticket: str, hold: Spend, need: Spend, limit: Limit
+        self, meter: str, ticket: str, hold: Spend, need: Spend, limit: Limit, even_unread: bool = False
     ) -> tuple[bool, Balance] | None:
         caps = [math.inf if cap is None else float(cap) for cap in astuple(limit)]
-        amounts = {"hold": astuple(hold), "need": astuple(need), "limit": caps}
-        outcome = await self._run(_command(meter, "reserve", ticket=ticket, lease_s=self._lease_s, **amounts))
+        asked = {"hold": astuple(hold), "need": astuple(need), "limit": caps, "even_unread": even_unread}
+        outcome = await self._run(_command(meter, "reserve", ticket=ticket, lease_s=self._lease_s, **asked))
         if outcome and outcome[0]:
             self._holds[meter, ticket] = hold
         return outcome
@@ -71,14 +76,14 @@ class ValkeyLedger:
         if self._connection.problem and not was_held:
             self._add_to_sum(meter, used)
             raise UnavailableError(self._connection.problem)
-        lane = self._free_lanes.pop() if self._free_lanes else new_id()
-        settlement = _Settlement(meter, ticket, lane, used, time.monotonic())
+        dedupe_slot = self._free_slots.pop() if self._free_slots else new_id()
+        settlement = _Settlement(meter, ticket, dedupe_slot, used, time.monotonic())
         try:
             outcome = await self._run(settlement.command())
         except BaseException:
             self._debts.append(settlement)
             raise
-        self._free_lanes.append(lane)
+        self._free_slots.append(dedupe_slot)
         return outcome[1] if outcome else None
 
     async def renew(self) -> None:
@@ -113,8 +118,8 @@ class ValkeyLedger:
     async def _run(self, command: Command) -> tuple[bool, Balance] | None:
         if (answer := await self._connection.call(command)) is None:
             return None
-        granted, spent, reserved = _decode(answer)
-        return granted, Balance(_spend(spent), _spend(reserved))
+        granted, spent, reserved, unread_before = _decode(answer)
+        return granted, Balance(_spend(spent), _spend(reserved), unread_before or None)
 
 
 def _command(meter: str, action: str, **given: Any) -> Command:

@@ -1,7 +1,7 @@
 -- One meter is one hash, and this script is the only thing that touches it.
---   totals       {spent, reserved, holds, opened_at, swept_at}
+--   totals       {spent, reserved, holds, opened_at, swept_at, unread_before?, earlier?}
 --   hold:TICKET  {lapses_at, amount}
---   lane:ID      {lapses_at, receipt}, the last settlement that came down this lane
+--   slot:ID      {lapses_at, receipt}, the last settlement that used this dedupe slot
 -- An amount is {steps, tokens, cost}. Times are seconds on Valkey's clock, which all proxies share.
 local IDLE_S, RECEIPT_S, SWEEP_S = 86400, 3600, 0.5
 
@@ -26,6 +26,7 @@ local totals = read('totals')
 if not totals then
   if action ~= 'open' then return nil end
   totals = {spent = given.spent, reserved = {0, 0, 0}, holds = 0, opened_at = now, swept_at = now}
+  totals.unread_before = given.unread_before
 end
 
 local function release(field)
@@ -59,24 +60,33 @@ local function fits()
   return total[1] <= given.limit[1] and total[2] <= given.limit[2] and total[3] <= given.limit[3]
 end
 
+local function correct()
+  if totals.unread_before ~= given.unread_before then return end
+  local added, earlier = totals.earlier or {0, 0, 0}, {}
+  for i = 1, 3 do earlier[i] = math.max(added[i], given.earlier[i]) end
+  totals.spent, totals.earlier = plus(totals.spent, plus(earlier, added, -1), 1), earlier
+end
+
 local function settle()
   release('hold:' .. given.ticket)
-  local last = read('lane:' .. given.lane)
+  local last = read('slot:' .. given.dedupe_slot)
   local is_repeat = last and last.receipt == given.ticket
   -- A meter that was opened since then was rebuilt from the records, which have this spend.
   local is_in_records = given.late_s > 0 and now - given.late_s < totals.opened_at
   if not (is_repeat or is_in_records) then totals.spent = plus(totals.spent, given.used, 1) end
-  write('lane:' .. given.lane, {lapses_at = now + RECEIPT_S, receipt = given.ticket})
+  write('slot:' .. given.dedupe_slot, {lapses_at = now + RECEIPT_S, receipt = given.ticket})
 end
 
 if action == 'settle' then settle() end
+if action == 'correct' then correct() end
 if action == 'renew' then
   for ticket, amount in pairs(given.holds) do lease(ticket, amount) end
 end
 if math.abs(now - totals.swept_at) > SWEEP_S then sweep() end
 
-local granted = action == 'reserve' and fits()
-local answer = cmsgpack.pack({granted, totals.spent, totals.reserved})
+local unread_before = not totals.earlier and totals.unread_before or 0
+local granted = action == 'reserve' and (given.even_unread or unread_before == 0) and fits()
+local answer = cmsgpack.pack({granted, totals.spent, totals.reserved, unread_before})
 if granted then lease(given.ticket, given.hold) end
 write('totals', totals)
 redis.call('EXPIRE', key, IDLE_S)

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from itertools import islice
 from typing import Any
 
-from steptape.proxy.live.base import Space
+from steptape.proxy.live.base import KeyNamespace
 from steptape.proxy.live.memory import MemoryLiveState
 from steptape.proxy.live.valkey.connection import Command, Connection
 from steptape.tracer.errors import UnavailableError
@@ -19,8 +19,8 @@ class Outage:
         self._memory = MemoryLiveState()
         self._writes: OrderedDict[Hashable, Command] = OrderedDict()
 
-    def stand_in(self, space: Space[Any], error: UnavailableError) -> MemoryLiveState:
-        if space.strict:
+    def stand_in(self, namespace: KeyNamespace[Any], error: UnavailableError) -> MemoryLiveState:
+        if namespace.strict:
             raise error
         return self._memory
 

@@ -5,11 +5,11 @@ import contextlib
 from typing import NoReturn, Self
 
 from steptape.proxy.faults import log
-from steptape.proxy.live.base import Counters, Space, Stacks, T, Table
+from steptape.proxy.live.base import Counters, KeyNamespace, Stacks, T, Table
 from steptape.proxy.live.valkey.connection import Connection
+from steptape.proxy.live.valkey.keys import ValkeyCounters, ValkeyStacks, ValkeyTable
 from steptape.proxy.live.valkey.ledger import LEASE_S, ValkeyLedger
 from steptape.proxy.live.valkey.outage import Outage
-from steptape.proxy.live.valkey.spaces import ValkeyCounters, ValkeyStacks, ValkeyTable
 from steptape.tracer.errors import UnavailableError
 
 _RETRY_S = 0.2
@@ -31,14 +31,14 @@ class ValkeyLiveState:
         self._tasks.append(asyncio.create_task(self._keep_tending()))
         return self
 
-    def table(self, space: Space[T]) -> Table[T]:
-        return ValkeyTable(self._connection, self._outage, space)
+    def table(self, namespace: KeyNamespace[T]) -> Table[T]:
+        return ValkeyTable(self._connection, self._outage, namespace)
 
-    def stacks(self, space: Space[T], depth: int) -> Stacks[T]:
-        return ValkeyStacks(self._connection, self._outage, space, depth)
+    def stacks(self, namespace: KeyNamespace[T], depth: int) -> Stacks[T]:
+        return ValkeyStacks(self._connection, self._outage, namespace, depth)
 
-    def counters(self, space: Space[int]) -> Counters:
-        return ValkeyCounters(self._connection, self._outage, space)
+    def counters(self, namespace: KeyNamespace[int]) -> Counters:
+        return ValkeyCounters(self._connection, self._outage, namespace)
 
     async def problem(self) -> str | None:
         return self._connection.problem

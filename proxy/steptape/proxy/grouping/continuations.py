@@ -1,0 +1,114 @@
+"""The place of a request that continues a reply: its agent, its turn, and the results that it brings."""
+
+import contextlib
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from steptape.proxy.grouping import agents, turns
+from steptape.proxy.grouping.fit import Candidate, Claim, Fit
+from steptape.proxy.grouping.history import Said
+from steptape.proxy.grouping.parents import ParentFinder
+from steptape.proxy.grouping.search import Search
+from steptape.proxy.recorder import Recorder
+from steptape.proxy.sessions.service import Sessions
+from steptape.proxy.values.placement import AgentContext, Link, Place
+from steptape.proxy.values.steps import Parsed
+from steptape.tracer import loops
+from steptape.tracer.conversation import Message, after_last_reply
+from steptape.tracer.errors import UnavailableError
+from steptape.tracer.hashing import fingerprint
+from steptape.tracer.loops import Streaks
+from steptape.tracer.records import AgentNameRecord
+from steptape.tracer.skills import skill_in_prompt
+
+
+def claim_of(said: Said, now: float) -> Claim:
+    added, end = after_last_reply(said.messages), len(said.messages)
+    return Claim(fingerprint(turns.user_text(added)), fingerprint(said.prompt_before(end)[:1]), now)
+
+
+class Continuations:
+    def __init__(self, search: Search, parents: ParentFinder, sessions: Sessions, recorder: Recorder) -> None:
+        self._search, self._parents, self._sessions, self._recorder = search, parents, sessions, recorder
+
+    async def place(self, parsed: Parsed, said: Said, fit: Fit, mine: Claim) -> Place:
+        link, index = fit.candidate.link, fit.candidate.lookup.index
+        context = await self._in_its_session(link.context, said, mine)
+        if (name := agents.name_in_history(said, index, context)) and not parsed.inbound.labels.agent:
+            self._recorder.record(
+                AgentNameRecord(session_id=context.session_id, agent_id=context.agent_id, name=name)
+            )
+            context = replace(context, agent=name)
+        context = agents.speaker(context, link, said, parsed.id)
+        place = Place(
+            context=context,
+            previous=link,
+            past=said.past(link.past, index if fit.is_exact and link.past else 0),
+            reply_key=fit.candidate.lookup.key,
+            linked_by=fit.linked_by,
+        )
+        if fit.linked_by == "continuation_token":  # The very same request again, which adds nothing.
+            return place
+        added = _added(said, link, index)
+        results = turns.pair_results(said.messages, index, link, parsed.started_at)
+        if await self._starts_turn(said, fit.candidate, added, mine):
+            is_moved = context.session_id != link.context.session_id
+            context = replace(
+                context,
+                turn_index=await self._sessions.next_turn(
+                    context.session_id, 0 if is_moved else context.turn_index + 1
+                ),
+                query=turns.find_query([message for message in added if not message.results] or added),
+                skill=skill_in_prompt(said.request.system),
+                streaks=Streaks(),
+            )
+        else:
+            # A screenshot comes inside its result, or in a message after it where the API takes only text.
+            media = [each for message in added for each in message.media]
+            context = replace(context, streaks=loops.advance(context.streaks, link.calls, results, media))
+        return replace(place, context=context, new_input=turns.user_text(added), results=results)
+
+    async def _in_its_session(self, context: AgentContext, said: Said, mine: Claim) -> AgentContext:
+        """The reply's own, unless the store has since told where the run began, or it has been detached."""
+        with contextlib.suppress(UnavailableError):  # The next step asks again.
+            if context.unresolved:
+                earlier = await self._search.resolve(said.sender, context.unresolved, mine)
+                return (
+                    replace(earlier.context, query=context.query)
+                    if earlier
+                    else replace(context, unresolved=())
+                )
+            detached = await self._sessions.detached_to(context.agent_id) if context.guessed else None
+            if detached not in (None, context.session_id):
+                return replace(
+                    context,
+                    session_id=detached,
+                    turn_index=0,
+                    parent_step_id=None,
+                    user_id=None if context.user_is_parents else context.user_id,
+                    openings=context.openings[-1:],
+                )
+        return context
+
+    async def _starts_turn(self, said: Said, found: Candidate, added: Sequence[Message], mine: Claim) -> bool:
+        if turns.starts_turn(added, found.link):
+            if added[-1].name in (None, "user"):
+                return True
+            # In a group chat the other agents' answers come as named user messages.
+            relayed = replace(said.request, system="", messages=tuple(added))
+            return not await self._parents.is_relayed(relayed, said.sender, mine.at)
+        # Results that were sent before, and refused, now come with a user's words after them.
+        return (
+            found.claim is not None and turns.user_text(added) is not None and found.claim.typed != mine.typed
+        )
+
+
+def _added(said: Said, link: Link, reply_index: int) -> Sequence[Message]:
+    """Without a closing instruction that the app puts last in every request."""
+    last = len(said.messages) - 1
+    added = () if reply_index == last else after_last_reply(said.messages)
+    is_closing = (
+        len(added) > 1 and not added[-1].results and link.past and link.past.prompt[:1] == (said.mark(last),)
+    )
+    return added[:-1] if is_closing else added

@@ -1,0 +1,110 @@
+"""A finished reply as the index and the store keep it. No I/O."""
+
+import msgspec
+from msgspec.structs import replace
+
+from steptape.proxy.grouping import keys
+from steptape.proxy.grouping.handoffs import evidence_in, opening_of
+from steptape.proxy.grouping.history import Wording
+from steptape.proxy.grouping.sender import Sender
+from steptape.proxy.grouping.turns import pair_hosted
+from steptape.proxy.values.placement import Handoffs, Link, OpenCall
+from steptape.proxy.values.steps import Answered, IndexEntry, Judged
+from steptape.tracer.conversation import Request
+from steptape.tracer.hashing import call_signature
+from steptape.tracer.masking.redactor import Redactor
+from steptape.tracer.records import StepRecord
+from steptape.tracer.sizes import message_sizes
+from steptape.tracer.tool_names import handoff_target
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def entry_of(judged: Judged, record: StepRecord) -> IndexEntry | None:
+    """None for a request that was not grouped."""
+    answered, usage = judged.answered, record.usage
+    parsed, place, sizes, reply = (
+        answered.parsed,
+        answered.placed.place,
+        answered.placed.sizes,
+        answered.reply,
+    )
+    if parsed.request is None or place.past is None:
+        return None
+    sender, wording = Sender.of(parsed, place.pin), Wording.of(reply.message)
+    link = Link(
+        step_id=parsed.id,
+        context=replace(place.context, skill=record.skill),
+        ended_at=answered.ended_at,
+        calls=tuple(
+            [
+                OpenCall(
+                    at,
+                    call.id,
+                    call.name,
+                    call_signature(call),
+                    call.inferred,
+                    handoff_target(call.name, call.arguments),
+                )
+                for at, call in enumerate(judged.calls)
+                if not call.by_provider
+            ]
+        ),
+        hosted=tuple(pair_hosted(answered)[1]),
+        sizes=replace(sizes, history=sizes.history + sum(message_sizes([reply.message]))),
+        tokens=usage.total_tokens - (usage.reasoning_tokens or 0) if usage else 0,
+        step_index=record.step_index,
+        past=place.past,
+        reply=wording.text,
+        handoffs=_handoffs_of(answered, parsed.request, sender),
+    )
+    found_by = keys.reply_keys(
+        parsed.request, reply, wording, sender, place.past, place.context.stable_system_hash
+    )
+    if thread := parsed.inbound.labels.client.thread:
+        found_by.append(keys.thread_key(sender.realm, thread))
+    return IndexEntry(link, tuple(found_by))
+
+
+def stored_form(link: Link, redactor: Redactor, *, keeps_text: bool) -> bytes:
+    """Without the query, which the store keeps, redacted, with the step."""
+    handoffs = link.handoffs if keeps_text else None
+    if redactor.active:
+        link = _with_names_masked(link, redactor)
+        if handoffs and redactor.keeps(msgspec.json.encode(handoffs.evidence)):
+            handoffs = replace(handoffs, user=link.context.user_id)
+        else:
+            handoffs = None
+    return _encode(replace(link, context=replace(link.context, query=None), handoffs=handoffs))
+
+
+def _handoffs_of(answered: Answered, request: Request, sender: Sender) -> Handoffs | None:
+    context = answered.placed.place.context
+    if not (evidence := tuple(evidence_in(request, answered.reply.message))):
+        return None
+    return Handoffs(
+        step_id=answered.parsed.id,
+        session_id=context.session_id,
+        at=answered.ended_at,
+        scopes=sender.scopes,
+        user=context.user_id,
+        agent_fingerprint=context.agent_fingerprint,
+        tools_hash=context.tools_hash,
+        opening=opening_of(request.messages),
+        evidence=evidence,
+    )
+
+
+def _with_names_masked(link: Link, redactor: Redactor) -> Link:
+    context, mask = link.context, redactor.text
+    failures = tuple((mask(tool), count) for tool, count in context.streaks.failures)
+    context = replace(
+        context,
+        agent=mask(context.agent),
+        user_id=redactor.user(context.user_id),
+        skill=context.skill and mask(context.skill),
+        streaks=replace(context.streaks, failures=failures),
+        peers=tuple([replace(peer, agent=mask(peer.agent)) for peer in context.peers]),
+    )
+    calls = [replace(it, name=mask(it.name), hands_to=it.hands_to and mask(it.hands_to)) for it in link.calls]
+    return replace(link, context=context, calls=tuple(calls))

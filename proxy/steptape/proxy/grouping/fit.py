@@ -1,0 +1,206 @@
+"""How well an indexed reply fits a request, and which of several fits best. No I/O."""
+
+import re
+from collections.abc import Collection, Sequence
+from enum import IntEnum
+
+from msgspec import Struct
+
+from steptape.proxy.grouping.history import Said, compared
+from steptape.proxy.grouping.keys import Lookup
+from steptape.proxy.values.placement import Link, Past
+from steptape.tracer.variation import is_random_id
+
+_UNSUPPORTED_WITHIN_S = 3600
+_REWORDED_WITHIN_S = 600
+_STRANGE_REPLIES = 2
+_NO_PAST = Past(0, 0, (), (), (), "", None, False)
+
+
+class Claim(Struct, frozen=True, array_like=True, gc=False):
+    """What the first request to continue a reply added to the conversation."""
+
+    typed: int = 0
+    added: int = 0
+    at: float = 0.0
+
+
+class Candidate(Struct, frozen=True):
+    link: Link
+    lookup: Lookup
+    claim: Claim | None
+    """None while nothing has continued it."""
+
+
+class Level(IntEnum):
+    REPEATED = 0
+    """Weak evidence for a reply that has been continued already."""
+    REWORDED = 1
+    WEAK = 2
+    STRONG = 3
+
+
+class Fit(Struct, frozen=True, kw_only=True):
+    candidate: Candidate
+    linked_by: str
+    level: Level = Level.STRONG
+    is_proof: bool = False
+    """The request holds an id that the provider made."""
+    is_exact: bool = False
+    is_decisive: bool = False
+    """No reply that the store alone knows could fit better."""
+    is_guess: bool = False
+    """Nothing but the reply's own words speaks for it."""
+    missing: int = 0
+    """How many of the request's earlier messages that conversation has never held."""
+    has_prompt: bool = True
+
+    @property
+    def session_id(self) -> str:
+        return self.candidate.link.context.session_id
+
+
+class _Overlap(Struct, frozen=True, gc=False):
+    shared: int
+    missing: int
+    has_prompt: bool
+    is_anchored: bool
+    is_foreign: bool
+    """The request holds many replies that this conversation never had."""
+
+
+def weigh(candidate: Candidate, said: Said, mine: Claim, is_stopped: bool) -> Fit | None:
+    """None if the request cannot be continuing this reply. Names are left to `choose`."""
+    link, lookup, claim = candidate.link, candidate.lookup, candidate.claim
+    if said.sender.is_another_pin(link):
+        return None
+    if lookup.index < 0:
+        return Fit(candidate=candidate, linked_by=lookup.kind, is_proof=True, is_decisive=claim is None)
+    quote, past, age = said.quote(lookup.index), link.past or _NO_PAST, mine.at - link.ended_at
+    if lookup.kind == "same_prompt":
+        is_recent = claim is None and age <= _REWORDED_WITHIN_S
+        return (
+            Fit(candidate=candidate, linked_by=lookup.kind, level=Level.REWORDED, is_guess=True)
+            if is_recent
+            else None
+        )
+
+    shared_ids = {call.id for call in link.calls}.intersection(quote.call_ids)
+    is_proof = not quote.random_ids.isdisjoint(shared_ids)
+    has_other_ids = bool(
+        quote.random_ids and not is_proof and any(is_random_id(call.id or "") for call in link.calls)
+    )
+    is_sure = claim is None and not has_other_ids and (is_proof or said.sender.sent(link))
+    # Store version 1 kept no past, and its narrow keys are exact.
+    if past.history == quote.history or (link.past is None and lookup.kind == "narrow"):
+        linked_by = "tool_call_id" if shared_ids else "history"
+        return Fit(
+            candidate=candidate, linked_by=linked_by, is_proof=is_proof, is_exact=True, is_decisive=is_sure
+        )
+
+    found = _overlap(said, lookup.index, link, past)
+    is_known = found.shared > 0 and not found.missing
+    if is_proof:
+        is_strong = True
+    elif (
+        found.is_foreign or _is_example(said, lookup.index, past) or (has_other_ids and not found.has_prompt)
+    ):
+        return None
+    elif claim:
+        is_strong = found.has_prompt and found.shared >= found.missing and not has_other_ids
+    else:
+        is_strong = found.has_prompt or found.is_anchored or is_known
+    is_guess = not (is_strong or found.shared)
+    if is_guess:
+        is_whole = bool(quote.message.calls) or quote.wording.text == link.reply
+        is_own = bool(said.sender.pin or said.sender.user) and said.sender.sent(link)
+        if not (is_whole and (quote.wording.is_telling or is_own) and age <= _UNSUPPORTED_WITHIN_S):
+            return None
+    if claim and not (is_strong or is_stopped or claim.added == mine.added):
+        return None
+    return Fit(
+        candidate=candidate,
+        linked_by="tool_call_id" if shared_ids else "recent_history",
+        level=Level.STRONG if is_strong else Level.REPEATED if claim else Level.WEAK,
+        is_proof=is_proof,
+        is_decisive=is_sure and (is_proof or is_known or (found.is_anchored and found.shared > 1)),
+        is_guess=is_guess,
+        missing=found.missing,
+        has_prompt=found.has_prompt,
+    )
+
+
+def choose(fits: Collection[Fit], said: Said, *, may_cross: bool) -> Sequence[Fit]:
+    """Best first, without other users' replies. Only proof that one session alone holds crosses a name."""
+    proven = {fit.session_id for fit in fits if fit.is_proof} if may_cross else set()
+    sender = said.sender
+    allowed = [
+        fit
+        for fit in fits
+        if proven == {fit.session_id} or not sender.is_another_user(fit.candidate.link.context.user_id)
+    ]
+    return sorted(allowed, key=lambda fit: _rank(fit, said), reverse=True) if len(allowed) > 1 else allowed
+
+
+def is_tied(best: Fit, others: Sequence[Fit], said: Said) -> bool:
+    """Another session fits as well, and was waiting too at some time since this reply."""
+    since = best.candidate.link.ended_at
+    return any(
+        other.session_id != best.session_id
+        and (_evidence(other, said), other.has_prompt) == (_evidence(best, said), best.has_prompt)
+        and (best.candidate.claim or not other.candidate.claim or other.candidate.claim.at >= since)
+        for other in others
+    )
+
+
+def _evidence(fit: Fit, said: Said) -> tuple[float, ...]:
+    link, index = fit.candidate.link, fit.candidate.lookup.index
+    return (
+        fit.level,
+        len(said.messages) if index < 0 else index,
+        fit.is_proof,
+        -fit.missing,
+        said.sender.sent(link),
+        link.context.stable_system_hash == said.stable_system_hash,
+    )
+
+
+def _rank(fit: Fit, said: Said) -> tuple[float, ...]:
+    """After the evidence come preferences, which do not make a link certain."""
+    link, index = fit.candidate.link, fit.candidate.lookup.index
+    return (
+        *_evidence(fit, said),
+        fit.candidate.claim is None,
+        fit.has_prompt,
+        fit.is_exact,
+        index >= 0 and said.quote(index).wording.text == link.reply,
+        link.context.system_hash == said.system_hash,
+        (link.past or _NO_PAST).key_hash == said.sender.key_hash,
+        link.ended_at,
+    )
+
+
+def _overlap(said: Said, end: int, link: Link, past: Past) -> _Overlap:
+    known, indexes = {*past.seen, *past.prompt}, compared(end)
+    missing = [index for index in indexes if said.mark(index) not in known]
+    has_prompt = not set(past.prompt).isdisjoint(said.prompt_before(end))
+    if end - 1 in missing and _is_part_of(said.bare_text(end - 1), link.context.query):
+        has_prompt, missing = True, missing[:-1]
+    is_anchored = end > 0 and said.anchor_before(end) == past.anchor
+    replies = sum([said.messages[index].role == "assistant" for index in indexes])
+    strange = sum([said.messages[index].role == "assistant" for index in missing])
+    is_foreign = strange > max(_STRANGE_REPLIES, replies - strange) and not is_anchored
+    return _Overlap(len(indexes) - len(missing), len(missing), has_prompt, is_anchored, is_foreign)
+
+
+def _is_part_of(text: str, query: str | None) -> bool:
+    """The app had put other text around the message, which is now gone."""
+    if not text or not query or (start := query.find(text)) < 0:
+        return False
+    around = query[max(start - 1, 0) : start] + query[start + len(text) : start + len(text) + 1]
+    return not re.search(r"\w", around, re.ASCII)
+
+
+def _is_example(said: Said, index: int, past: Past) -> bool:
+    """A few-shot prompt's answer, which the model has happened to give too."""
+    return said.mark(index) in past.examples and not (index and said.mark(index - 1) in past.prompt)

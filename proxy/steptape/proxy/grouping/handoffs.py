@@ -1,0 +1,127 @@
+"""Text that leaves one agent and may show up in another's first request. No I/O.
+
+A wrong merge is worse than a missed one, so a match must be recent, new to the conversation, and unique.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from steptape.proxy.grouping.turns import typed_text
+from steptape.proxy.values.placement import HandoffEvidence, Handoffs
+from steptape.tracer import jsontext
+from steptape.tracer.conversation import Message, Request, Text, ToolCall
+from steptape.tracer.errors import UnreadableError
+from steptape.tracer.hashing import fingerprint
+from steptape.tracer.tool_names import handoff_target
+from steptape.tracer.variation import is_random_id
+
+WHOLE_LENGTH = 8
+_KEPT_LENGTH = 200
+_PART_LENGTH = 20
+_SEARCHED_LENGTH = 50_000
+_NAMING_ARGUMENTS = ("subagent_type", "coworker", "agent_name", "agent")
+_TASK_IN_CODE = re.compile(r"""\b(\w{1,60})\(\s*task\s*=\s*f?("{1,3}|'{1,3})((?:(?!\2)[^\\{]){1,200})""")
+
+
+class Match(Struct, frozen=True):
+    handoffs: Handoffs
+    position: int
+    speaker: str | None = None
+    """The name that the request gives to the agent that it quotes."""
+
+    @property
+    def evidence(self) -> HandoffEvidence:
+        return self.handoffs.evidence[self.position]
+
+
+def opening_of(messages: Sequence[Message]) -> int:
+    return fingerprint(next(filter(None, map(typed_text, messages)), None))
+
+
+def kept(text: str) -> str:
+    return text.lstrip()[:_KEPT_LENGTH].rstrip()
+
+
+def evidence_in(request: Request, reply: Message) -> Iterator[HandoffEvidence]:
+    def is_telling(text: str) -> bool:
+        if len(text) < _PART_LENGTH or text in request.system:
+            return False
+        prompts = (each.parts for each in request.messages if each.role == "user")
+        return not any(type(part) is Text and text in part.text for parts in prompts for part in parts)
+
+    calls, said = reply.calls, reply.text
+    if not calls and is_telling(answer := kept(said)):
+        yield HandoffEvidence("previous_answer", answer)
+    # An agent that acts by writing code calls another as a function.
+    for name, _, task in _TASK_IN_CODE.findall(said) if "task" in said else ():
+        if is_telling(task := kept(task)):
+            yield HandoffEvidence("tool_argument", task, name=name)
+    for call in calls:
+        if target := handoff_target(call.name, call.arguments):
+            yield HandoffEvidence("handoff", target, name=target)
+        for task, name in _tasks_of(call):
+            if len(task) >= WHOLE_LENGTH:
+                yield HandoffEvidence("tool_argument", task, not (_is_prose(task) and is_telling(task)), name)
+    # A summariser quotes older calls too, and may leave out the newest.
+    if calls and is_random_id(calls[0].id or ""):
+        yield HandoffEvidence("quoted_call", calls[0].id or "")
+
+
+def matches_in(
+    request: Request, replies: Iterable[Handoffs], agent_fingerprint: int, tools_hash: int
+) -> list[Match]:
+    """What this request takes up: in the order of the replies, and the longest text of each first."""
+    said = [(text, message.name) for message in request.messages if (text := typed_text(message))]
+    opening = opening_of(request.messages)
+    places = [(_searched(text), name) for text, name in [*said[-8:], (request.system, None)]]
+    everything = "\n".join([text for text, _ in places])
+    found = []
+    for reply in replies:
+        is_same_agent, is_same_start = reply.agent_fingerprint == agent_fingerprint, reply.opening == opening
+        present = [(at, each) for at, each in enumerate(reply.evidence) if each.text in everything]
+        for position, each in sorted(present, key=lambda pair: -len(pair[1].text)) if present else ():
+            is_other_run = {
+                "previous_answer": is_same_agent and is_same_start,
+                "tool_argument": is_same_agent or (is_same_start and reply.tools_hash == tools_hash),
+                "handoff": is_same_agent or not is_same_start or len(said) < 2,
+                "quoted_call": is_same_agent,
+            }[each.kind]
+            for text, name in () if is_other_run else places:
+                if (kept(text) == each.text) if each.must_be_whole else (each.text in text):
+                    speaks = each.kind in ("previous_answer", "handoff") and name != "user"
+                    found.append(Match(reply, position, name if speaks else None))
+                    break
+    return found
+
+
+def _is_prose(text: str) -> bool:
+    """A path or URL is long, yet many runs may mention it."""
+    return text.count(" ") >= 2 or not text.isascii()
+
+
+def _searched(text: str) -> str:
+    half = _SEARCHED_LENGTH // 2
+    return text if len(text) <= _SEARCHED_LENGTH else text[:half] + text[-half:]
+
+
+def _tasks_of(call: ToolCall) -> list[tuple[str, str]]:
+    """Each with the name of the agent that would receive it. One call may hand out a list of tasks."""
+    try:
+        arguments: Any = jsontext.loads(call.arguments)
+    except UnreadableError:
+        arguments = None
+    if not isinstance(arguments, dict):
+        return [(kept(call.arguments), call.name)]
+    own = _task_in(arguments, call.name)
+    items = [item for value in arguments.values() if type(value) is list for item in value]
+    listed = [_task_in(item if type(item) is dict else {"": item}, own[1]) for item in items]
+    return [own, *(each for each in listed if _is_prose(each[0]))]
+
+
+def _task_in(arguments: dict[str, Any], default_name: str) -> tuple[str, str]:
+    texts = {key: value for key, value in arguments.items() if isinstance(value, str)}
+    name = next((texts[key] for key in _NAMING_ARGUMENTS if texts.get(key)), default_name)
+    return kept(max(texts.values(), key=len, default="")), name[:60]

@@ -1,0 +1,110 @@
+"""The place of a request that continues no reply: a restart, a sub-agent, or a new run."""
+
+from msgspec.structs import replace
+
+from steptape.proxy.grouping import agents, keys, turns
+from steptape.proxy.grouping.handoffs import Match
+from steptape.proxy.grouping.history import Said
+from steptape.proxy.grouping.parents import ParentFinder
+from steptape.proxy.grouping.repeats import Repeats
+from steptape.proxy.live.base import DAY_S, KeyNamespace, LiveState
+from steptape.proxy.recorder import Recorder
+from steptape.proxy.sessions.service import Sessions
+from steptape.proxy.values.placement import AgentContext, Link, Place
+from steptape.proxy.values.steps import Parsed
+from steptape.tracer.conversation import after_last_reply
+from steptape.tracer.hashing import short_hash
+from steptape.tracer.loops import Streaks
+from steptape.tracer.records import AgentNameRecord
+from steptape.tracer.skills import skill_in_prompt
+
+_AGENT_NAMES = KeyNamespace("agents", str, DAY_S)
+
+
+class Openings:
+    def __init__(
+        self, live: LiveState, repeats: Repeats, parents: ParentFinder, sessions: Sessions, recorder: Recorder
+    ) -> None:
+        self._repeats, self._parents, self._sessions, self._recorder = repeats, parents, sessions, recorder
+        self._names = live.table(_AGENT_NAMES)
+
+    async def place(
+        self, parsed: Parsed, said: Said, parent_thread: Link | None, unresolved: tuple[int, ...]
+    ) -> Place:
+        request, pin, opening = said.request, said.sender.pin, keys.opening_key(said)
+        context = AgentContext(
+            session_id=pin or "",
+            agent_id=parsed.id,
+            agent=agents.FIRST_AGENT,
+            turn_index=0,
+            query=turns.find_query(request.messages),
+            skill=skill_in_prompt(request.system),
+            system_hash=said.system_hash,
+            stable_system_hash=said.stable_system_hash,
+            tools_hash=said.tools_hash,
+            openings=(opening, opening),
+        )
+        place = Place(
+            context=context,
+            past=said.past(None, 0),
+            new_input=turns.user_text(after_last_reply(request.messages)),
+        )
+        if refused := await self._repeats.restarted(opening, parsed.started_at, is_pinned=pin is not None):
+            if refused.openings[-1] != opening:  # A sub-agent was refused, and the whole run starts again.
+                context = replace(context, session_id=refused.session_id, turn_index=refused.turn_index)
+                refused = await self._named_root(parsed, said, replace(context, user_id=refused.user_id))
+            return replace(
+                place,
+                context=replace(refused, streaks=Streaks(), system_hash=said.system_hash),
+                linked_by="restart",
+            )
+        if found := await self._parents.parent(said, parsed.started_at):
+            child = self._child(parsed, said, context, *found)
+            return replace(place, context=child, linked_by=found[1].evidence.kind, inferred=True)
+        if parent_thread and parent_thread.context.session_id == pin:
+            return replace(place, context=self._child(parsed, said, context, parent_thread, None))
+        if pin:
+            context = replace(context, turn_index=await self._sessions.next_turn(pin))
+        else:
+            context = replace(
+                context, session_id=await self._sessions.begin(said.sender.owner), unresolved=unresolved
+            )
+        return replace(
+            place, context=await self._named_root(parsed, said, context), starts_session=pin is None
+        )
+
+    def _child(
+        self, parsed: Parsed, said: Said, own: AgentContext, link: Link, match: Match | None
+    ) -> AgentContext:
+        parent = link.context
+        if match and match.speaker and match.speaker != parent.agent:
+            self._recorder.record(
+                AgentNameRecord(session_id=parent.session_id, agent_id=parent.agent_id, name=match.speaker)
+            )
+        typed = [turns.typed_text(message) for message in said.messages]
+        has_own_task = parent.query not in typed and not (match and match.evidence.kind == "quoted_call")
+        return replace(
+            own,
+            session_id=parent.session_id,
+            agent=_own_name(parsed, said) or (match and match.evidence.name) or agents.unnamed(said),
+            turn_index=parent.turn_index,
+            query=own.query if has_own_task else parent.query,
+            parent_step_id=link.step_id,
+            user_id=parent.user_id,
+            user_is_parents=parent.user_id is not None,
+            skill=own.skill or parent.skill,
+            openings=(*parent.openings[:1], own.openings[-1]),
+            guessed=match is not None,
+        )
+
+    async def _named_root(self, parsed: Parsed, said: Said, context: AgentContext) -> AgentContext:
+        """In one session, requests with the same prompt and tools are the same agent."""
+        agent_id = short_hash(context.session_id, said.agent_fingerprint)
+        name = _own_name(parsed, said) or await self._names.get(agent_id)
+        name = name or (agents.FIRST_AGENT if context.turn_index == 0 else agents.unnamed(said))
+        await self._names.put(agent_id, name)
+        return replace(context, agent_id=agent_id, agent=name)
+
+
+def _own_name(parsed: Parsed, said: Said) -> str | None:
+    return parsed.inbound.labels.client.agent_name or agents.role_in_prompt(said.request.system)

@@ -1,0 +1,112 @@
+"""The step that started an agent, or that a side call serves, from text that passed between the two."""
+
+from collections.abc import Sequence
+
+from steptape.proxy.grouping.handoffs import Match, kept, matches_in
+from steptape.proxy.grouping.history import Said
+from steptape.proxy.grouping.names import FirstNames
+from steptape.proxy.grouping.replies import Replies
+from steptape.proxy.grouping.sender import Sender
+from steptape.proxy.live.base import KeyNamespace, LiveState
+from steptape.proxy.sessions.restrictions import Restrictions
+from steptape.proxy.values.placement import Handoffs, Link
+from steptape.tracer.conversation import Request
+
+RECENT_S = 60
+DELEGATING_S = 3600
+REPLIES_KEPT = 256
+_RECENT = KeyNamespace("handoffs", Handoffs, RECENT_S, capacity=2000)
+# A wide fan-out starts its agents a few at a time, for longer than a reply stays recent.
+_DELEGATING = KeyNamespace("delegating", Handoffs, DELEGATING_S, capacity=2000)
+_TAKEN = KeyNamespace("taken", bool, DELEGATING_S, capacity=50_000)
+
+
+class ParentFinder:
+    def __init__(
+        self, live: LiveState, replies: Replies, names: FirstNames, restrictions: Restrictions
+    ) -> None:
+        self._replies, self._names, self._restrictions = replies, names, restrictions
+        self._recent = live.stacks(_RECENT, REPLIES_KEPT)
+        self._delegating = live.stacks(_DELEGATING, REPLIES_KEPT // 4)
+        self._taken = live.table(_TAKEN)
+
+    async def add(self, handoffs: Handoffs) -> None:
+        await self._recent.push(handoffs.scopes, handoffs)
+
+    async def parent(self, said: Said, now: float) -> tuple[Link, Match] | None:
+        sender = said.sender
+        recent = await self._visible(sender, now)
+        delegating = [
+            each
+            for each in await self._delegating.items(sender.scope)
+            if RECENT_S < now - each.at <= DELEGATING_S or (now - each.at <= RECENT_S and each not in recent)
+            if not sender.is_another_user(each.user)
+        ]
+        if not (recent or delegating):
+            return None
+        matches = await self._standing(
+            matches_in(said.request, recent + delegating, said.agent_fingerprint, said.tools_hash)
+        )
+        taken = await self._taken.get_many([_key(match) for match in matches]) if matches else []
+        untaken = [
+            match
+            for match, is_taken in zip(matches, taken, strict=True)
+            if not is_taken
+            and (now - match.handoffs.at <= RECENT_S or match.evidence.kind == "tool_argument")
+        ]
+        matches = untaken or [match for match in matches if now - match.handoffs.at <= RECENT_S]
+        if (link := await self._the_only(matches, sender)) is None:
+            return None
+        match = matches[0]
+        await self._taken.put(_key(match), True)
+        if match.evidence.kind == "tool_argument" and await self._taken.add(link.step_id, True):
+            await self._delegating.push(match.handoffs.scopes, match.handoffs)
+        return link, match
+
+    async def is_relayed(self, request: Request, sender: Sender, now: float) -> bool:
+        """Whether these messages are what another agent has just said."""
+        matches = await self._standing(matches_in(request, await self._visible(sender, now), 0, 0))
+        return len({match.handoffs.session_id for match in matches}) == 1
+
+    async def source_of(self, text: str, sender: Sender, now: float) -> Link | None:
+        """The step that gave this very text, as a call's argument or as its answer."""
+        text = kept(text)
+        matches = [
+            Match(reply, position)
+            for reply in await self._visible(sender, now)
+            for position, each in enumerate(reply.evidence)
+            if each.text == text
+        ]
+        return await self._the_only(await self._standing(matches), sender)
+
+    async def _visible(self, sender: Sender, now: float) -> list[Handoffs]:
+        recent = await self._recent.items(sender.scope)
+        return [
+            each for each in recent if now - each.at <= RECENT_S and not sender.is_another_user(each.user)
+        ]
+
+    async def _standing(self, matches: Sequence[Match]) -> list[Match]:
+        """A call starts an agent only while it waits for its result. A stopped session's never gets one."""
+        claims = await self._replies.claims([match.handoffs.step_id for match in matches])
+        return [
+            match
+            for match, claim in zip(matches, claims, strict=True)
+            if claim is None
+            or match.evidence.kind not in ("tool_argument", "handoff")
+            or self._restrictions.is_stopped(match.handoffs.session_id)
+        ]
+
+    async def _the_only(self, matches: Sequence[Match], sender: Sender) -> Link | None:
+        """The step of the first match, provided that all point to one session."""
+        if len({match.handoffs.session_id for match in matches}) != 1:
+            return None
+        link = await self._replies.get(matches[0].handoffs.step_id)
+        return (
+            link
+            if link and (link.context.user_id or await self._names.admit(sender, link.context.session_id))
+            else None
+        )
+
+
+def _key(match: Match) -> str:
+    return f"{match.handoffs.step_id}:{match.position}"

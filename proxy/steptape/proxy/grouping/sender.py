@@ -1,0 +1,58 @@
+"""Who sends a request. A token, a pin and a name are walls; text is evidence only inside them."""
+
+from msgspec import Struct
+
+from steptape.proxy.values.placement import Link
+from steptape.proxy.values.steps import Parsed
+
+
+def scope_of(owner: str | None, pin: str | None) -> str:
+    return f"{owner or ''}/{pin or ''}"
+
+
+class Sender(Struct, frozen=True):
+    owner: str | None
+    pin: str | None
+    user: str | None
+    stored_user: str | None = None
+    """The user as the store has it, which [redact] may have masked."""
+    key_hash: str = ""
+    is_replay: bool = False
+
+    @classmethod
+    def of(cls, parsed: Parsed, pin: str | None, stored_user: str | None = None) -> "Sender":
+        inbound = parsed.inbound
+        return cls(inbound.caller.owner, pin, parsed.user, stored_user, parsed.key_hash, inbound.is_replay)
+
+    @property
+    def scope(self) -> str:
+        return scope_of(self.owner, self.pin)
+
+    @property
+    def realm(self) -> str:
+        """Every key holds it, so nothing is ever found across tokens, or in and out of a replay."""
+        return scope_of(self.owner, self.pin if self.is_replay else None)
+
+    @property
+    def scopes(self) -> tuple[str, ...]:
+        """Where its replies can be seen. A request that drops the pin still finds them."""
+        return tuple({self.scope, self.realm})
+
+    def is_named(self, user: str | None) -> bool:
+        return user is not None and user in (self.user, self.stored_user)
+
+    def is_another_user(self, user: str | None) -> bool:
+        """A pin outranks a name."""
+        return bool(self.user and user and not self.pin and not self.is_named(user))
+
+    def is_another_pin(self, link: Link) -> bool:
+        return self.pin not in (None, link.context.session_id, link.past and link.past.pin)
+
+    def sent(self, link: Link) -> bool:
+        """Whether the request of this reply said the same of itself."""
+        context, past = link.context, link.past
+        if past and past.pin != self.pin:
+            return False
+        if self.user:
+            return self.is_named(context.user_id)
+        return not (past.is_named if past else context.user_id)

@@ -1,0 +1,188 @@
+"""Gives each request its place, from the strongest evidence that it carries, and indexes each reply."""
+
+import time
+
+from msgspec.structs import replace
+
+from steptape.proxy.faults import Faults
+from steptape.proxy.grouping import keys
+from steptape.proxy.grouping.agents import FIRST_AGENT
+from steptape.proxy.grouping.continuations import Continuations, claim_of
+from steptape.proxy.grouping.history import Said
+from steptape.proxy.grouping.names import FirstNames
+from steptape.proxy.grouping.open_calls import OpenCalls
+from steptape.proxy.grouping.openings import Openings
+from steptape.proxy.grouping.parents import RECENT_S, REPLIES_KEPT, ParentFinder
+from steptape.proxy.grouping.repeats import Repeats
+from steptape.proxy.grouping.replies import Replies, link_in
+from steptape.proxy.grouping.search import Search
+from steptape.proxy.grouping.sender import Sender
+from steptape.proxy.grouping.side_calls import SideCalls
+from steptape.proxy.grouping.tool_runs import ToolRunGrouping
+from steptape.proxy.live.durable import Facts
+from steptape.proxy.sessions.service import Sessions
+from steptape.proxy.transport.labels import clean_label
+from steptape.proxy.values.placement import AgentContext, Link, Place
+from steptape.proxy.values.steps import Answered, IndexEntry, Judged, Parsed, Placed
+from steptape.tracer.errors import SteptapeError
+from steptape.tracer.formats.side_calls import text_of
+from steptape.tracer.hashing import short_hash
+from steptape.tracer.records import SessionRecord
+from steptape.tracer.sizes import Sizes, request_sizes
+from steptape.tracer.store.base import Spend
+
+
+class Grouping:
+    def __init__(self, facts: Facts, sessions: Sessions, faults: Faults) -> None:
+        live, recorder, restrictions = facts.live, facts.recorder, sessions.restrictions
+        self._sessions, self._reader, self._redactor, self._faults = (
+            sessions,
+            facts.reader,
+            recorder.redactor,
+            faults,
+        )
+        self._replies, self._repeats, names = (
+            Replies(live, facts.reader),
+            Repeats(live, sessions),
+            FirstNames(facts),
+        )
+        self._search = Search(live, self._replies, names, restrictions)
+        self._parents = ParentFinder(live, self._replies, names, restrictions)
+        self._continuations = Continuations(self._search, self._parents, sessions, recorder)
+        self._openings = Openings(live, self._repeats, self._parents, sessions, recorder)
+        self._side_calls, self._open_calls = SideCalls(live, self._replies), OpenCalls(live, self._replies)
+        self.tool_runs = ToolRunGrouping(self._open_calls, sessions, self._redactor, faults)
+
+    async def place(self, parsed: Parsed) -> Placed:
+        """Where it cannot tell whether the session is stopped, the result has an error."""
+        request, error, place = parsed.request, None, _apart(parsed, None)
+        try:
+            parent_thread = await self._parent_thread(parsed)
+            pin, pinned_by = await self._pin(parsed, parent_thread)
+            place = _apart(parsed, pin) if pin else place
+            sender = Sender.of(parsed, pin, self._redactor.user(parsed.user))
+            if request:
+                place = await self._repeats.retried(parsed) or await self._model_call(
+                    parsed, Said(request, sender), parent_thread, pinned_by
+                )
+            elif not (pin or parsed.generates):
+                place = await self._side_call(parsed, sender) or place
+        except SteptapeError as failure:
+            error = failure
+        except Exception as fault:
+            self._faults.note("linking", fault)
+        sizes = request_sizes(request) if request else Sizes()
+        if request and place.previous and (request.continues or request.conversation):
+            sizes = sizes.after(place.previous.sizes)
+        return Placed(
+            parsed=parsed, place=place, path=parsed.inbound.path, model=parsed.model, sizes=sizes, error=error
+        )
+
+    async def index_reply(self, judged: Judged, entry: IndexEntry) -> None:
+        """Done before the app has the reply's end, so that its next request finds it."""
+        link, sender = entry.link, Sender.of(judged.answered.parsed, judged.answered.placed.place.pin)
+        of_user = (
+            [keys.user_key(sender.realm, link.context.user_id)] if link.context.user_id and link.calls else []
+        )
+        await self._replies.add(replace(link, handoffs=None), [*entry.keys, *of_user])
+        if link.handoffs:
+            await self._parents.add(replace(link.handoffs, at=link.ended_at))
+        await self._open_calls.add(judged, link, sender)
+
+    async def note_failure(self, answered: Answered) -> None:
+        if answered.placed.place.past:
+            await self._repeats.note_failure(answered)
+
+    async def note_refusal(self, answered: Answered) -> None:
+        if answered.placed.place.past:
+            await self._repeats.note_refusal(answered)
+
+    async def note_side_call(self, answered: Answered, spend: Spend) -> None:
+        if not answered.parsed.generates:
+            await self._side_calls.add(answered, spend)
+
+    async def restore(self) -> None:
+        """After a restart, let the latest replies start their sub-agents still."""
+        with self._faults.survived("linking"):
+            since = time.time() - RECENT_S
+            rows = await self._reader.read_in_background(
+                lambda store: store.waiting_links(since, REPLIES_KEPT)
+            )
+            for link in map(link_in, reversed(rows)):
+                if link.handoffs and await self._replies.restore(link):
+                    await self._parents.add(link.handoffs)
+
+    async def _parent_thread(self, parsed: Parsed) -> Link | None:
+        """The latest reply of the agent that a coding agent's headers name as the parent."""
+        thread, realm = parsed.inbound.labels.client.parent, Sender.of(parsed, parsed.inbound.session).realm
+        return await self._search.newest(keys.thread_key(realm, thread)) if thread else None
+
+    async def _pin(self, parsed: Parsed, parent_thread: Link | None) -> tuple[str | None, str | None]:
+        """The session that a path or header names, and which it was."""
+        inbound = parsed.inbound
+        name, pinned_by = inbound.session, "header" if inbound.labels.session else "path"
+        if name is None:
+            name = parent_thread.context.session_id if parent_thread else inbound.labels.client.session
+            name, pinned_by = (
+                name or (parsed.request.client_session if parsed.request else None),
+                "client_header",
+            )
+        if not name:
+            return None, None
+        if not inbound.is_replay:
+            name = await self._sessions.pin(clean_label(name, "session"), inbound.caller.owner)
+        return name, pinned_by
+
+    async def _model_call(
+        self, parsed: Parsed, said: Said, parent_thread: Link | None, pinned_by: str | None
+    ) -> Place:
+        mine, sender = claim_of(said, parsed.started_at), said.sender
+        found = await self._search.claim(said, mine)
+        if found.fit:
+            place = replace(
+                await self._continuations.place(parsed, said, found.fit, mine), inferred=found.inferred
+            )
+        else:
+            place = await self._openings.place(parsed, said, parent_thread, found.unresolved)
+        place = await self._labelled(parsed, place)
+        if pinned_by:
+            place = replace(place, pin=sender.pin, linked_by=pinned_by, inferred=False)
+        with self._faults.survived("linking"):
+            if side_calls := await self._side_calls.adopt(place, sender, parsed.started_at):
+                place = replace(place, side_calls=side_calls)
+        return place
+
+    async def _side_call(self, parsed: Parsed, sender: Sender) -> Place | None:
+        with self._faults.survived("linking"):
+            text = text_of(parsed.document)
+            if text and (link := await self._parents.source_of(text, sender, parsed.started_at)):
+                context = replace(link.context, user_id=parsed.user or link.context.user_id)
+                return Place(context=context, linked_by="side_call", inferred=True)
+        return None
+
+    async def _labelled(self, parsed: Parsed, place: Place) -> Place:
+        """Apply what the app says of itself."""
+        inbound, context = parsed.inbound, place.context
+        if name := inbound.labels.agent:
+            context = replace(context, agent=name, agent_id=short_hash(context.session_id, name))
+        if parsed.user:
+            context = replace(context, user_id=parsed.user, user_is_parents=False)
+        if place.previous is None or context.user_id != place.context.user_id:
+            await self._sessions.label(
+                SessionRecord(
+                    id=context.session_id,
+                    created_at=inbound.arrived_at,
+                    user_id=context.user_id,
+                    owner=inbound.caller.owner,
+                )
+            )
+        return replace(place, context=context)
+
+
+def _apart(parsed: Parsed, pin: str | None) -> Place:
+    """Calls that belong to no session share one id a day, which the session list leaves out."""
+    session_id = pin or time.strftime("other-%Y-%m-%d", time.gmtime(parsed.started_at))
+    context = AgentContext(
+        session_id=session_id, agent_id=parsed.id, agent=FIRST_AGENT, turn_index=0, user_id=parsed.user
+    )
+    return Place(context=context, pin=pin, is_loose=pin is None)

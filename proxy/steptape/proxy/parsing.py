@@ -1,0 +1,84 @@
+"""The first stage: picks the wire format from the path, and parses a copy of the body."""
+
+from typing import Any
+
+import xxhash
+
+from steptape.proxy.faults import Faults
+from steptape.proxy.transport.inbound import Inbound
+from steptape.proxy.values.steps import Parsed
+from steptape.tracer import jsontext
+from steptape.tracer.errors import TooDeepError, UnreadableError
+from steptape.tracer.formats import registry, side_calls
+from steptape.tracer.formats.credentials import credentials_in
+from steptape.tracer.formats.other import requested_model
+from steptape.tracer.hashing import short_hash
+from steptape.tracer.masking.credentials import Credentials
+from steptape.tracer.records import new_id
+
+
+def parse(inbound: Inbound, faults: Faults) -> Parsed:
+    try:
+        return _parse(inbound)
+    except TooDeepError:
+        error = TooDeepError("The body's JSON is nested beyond Steptape's limit of 900 levels.")
+    except Exception as fault:
+        faults.note("parsing", fault)
+        error = None
+    credentials = Credentials.of(inbound.credentials(), inbound.body)
+    return _parsed(
+        inbound, None, credentials=credentials, unparsed="Steptape failed to parse it", error=error
+    )
+
+
+def _parse(inbound: Inbound) -> Parsed:
+    document, route, unparsed = _document(inbound.body), inbound.route, None
+    credentials = Credentials.of([*inbound.credentials(), *credentials_in(document)], inbound.body)
+    if masking := credentials.masking():
+        document = _document(masking.body(inbound.body))
+    if wire := registry.for_request(inbound.method, route):
+        try:
+            request = wire.parse_request(route, document)
+        except UnreadableError as error:
+            unparsed = f"its body is not a readable {wire.name} request ({error})"
+        else:
+            return _parsed(
+                inbound,
+                request.user,
+                credentials=credentials,
+                document=document,
+                wire=wire,
+                request=request,
+                model=request.model,
+                unparsed="in background mode the reply is fetched later" if request.background else None,
+            )
+    elif registry.may_generate(inbound.method, route, document):
+        unparsed = f"Steptape does not parse the format of {route}"
+    user, model = side_calls.user_of(document), requested_model(route, document)
+    return _parsed(inbound, user, credentials=credentials, document=document, model=model, unparsed=unparsed)
+
+
+def _parsed(inbound: Inbound, user_in_body: str | None, **found: Any) -> Parsed:
+    key_hash, user = inbound.key_hash(), inbound.labels.user or user_in_body
+    sender = (key_hash, inbound.caller.owner, inbound.session, user, inbound.labels.client)
+    repeat_key = short_hash(
+        xxhash.xxh3_64_intdigest(inbound.body), inbound.upstream_name, inbound.path, sender
+    )
+    return Parsed(
+        id=new_id(),
+        inbound=inbound,
+        started_at=inbound.arrived_at,
+        key_hash=key_hash,
+        repeat_key=repeat_key,
+        user=user,
+        **found,
+    )
+
+
+def _document(body: bytes) -> Any:
+    try:
+        return jsontext.loads(body) if body else None
+    except TooDeepError:
+        raise
+    except UnreadableError:
+        return None

@@ -1,0 +1,86 @@
+"""Everything that may answer, stop or change a request before it goes on."""
+
+from steptape.proxy.budgets.loop_breaker import LoopBreaker
+from steptape.proxy.budgets.service import Budgets, Pause
+from steptape.proxy.faults import Faults
+from steptape.proxy.guards.service import Guards
+from steptape.proxy.relay.delivery import ask_usage
+from steptape.proxy.relay.upstreams import Upstreams
+from steptape.proxy.replay.service import Replays
+from steptape.proxy.sessions.service import Sessions
+from steptape.proxy.settings import Context
+from steptape.proxy.transport.downstream import AppGoneError
+from steptape.proxy.trimming import trim
+from steptape.proxy.values.session_state import SessionState
+from steptape.proxy.values.steps import Admitted, Placed, Recorded
+from steptape.tracer.errors import RefusalError
+
+
+class Admission:
+    def __init__(
+        self,
+        sessions: Sessions,
+        replays: Replays,
+        upstreams: Upstreams,
+        guards: Guards,
+        loops: LoopBreaker,
+        budgets: Budgets,
+        context: Context,
+        faults: Faults,
+    ) -> None:
+        self._sessions, self._replays, self._upstreams, self._guards = sessions, replays, upstreams, guards
+        self._loops, self._budgets, self._context, self._faults = loops, budgets, context, faults
+
+    async def admit(self, placed: Placed, pause: Pause) -> Admitted:
+        parsed, inbound = placed.parsed, placed.parsed.inbound
+        try:
+            if error := parsed.error or placed.error:
+                raise error
+            state = (
+                SessionState()
+                if placed.place.is_loose
+                else await self._sessions.state(placed.place.session_id)
+            )
+            if inbound.is_replay and not placed.denials:
+                answer = await self._replays.answer(placed)
+                if isinstance(answer, Recorded):
+                    is_step = answer.step and answer.step.step_index is not None
+                    index = await self._number(placed, state) if is_step else None
+                    return Admitted(placed=placed, source=answer, step_index=index)
+                placed = answer
+            target = self._upstreams.find(inbound.upstream_name, state.upstreams, inbound.route)
+            if parsed.generates:
+                _check_stop(placed.place.session_id, state)
+            await self._guards.check_request(placed)
+            if parsed.request and not placed.denials:
+                await self._loops.check(placed.place, state)
+                with self._faults.survived("editing a request"):
+                    placed = trim(placed, self._context)
+                    placed = ask_usage(placed, target)
+            meters = await self._budgets.reserve(placed, state, target, pause)
+            return Admitted(
+                placed=placed, source=target, meters=meters, step_index=await self._number(placed, state)
+            )
+        except AppGoneError:
+            return Admitted(placed=placed)
+        except Exception as error:
+            return Admitted(placed=placed, error=self._faults.explained(error))
+
+    async def admit_tool_call(self, session_id: str) -> None:
+        """It spends no budget, so only a stop refuses it."""
+        _check_stop(session_id, await self._sessions.state(session_id))
+
+    async def _number(self, placed: Placed, state: SessionState) -> int | None:
+        if placed.parsed.request and placed.place.step_index is None:
+            with self._faults.survived("linking"):
+                return await self._sessions.next_step(placed.place, state)
+        return placed.place.step_index
+
+
+def _check_stop(session_id: str, state: SessionState) -> None:
+    if state.stopped_by:
+        raise RefusalError(
+            "budget",
+            f"An operator ({state.stopped_by}) has stopped this session in Steptape. "
+            f"To go on, set its limits again with: steptape limit {session_id} --max-steps N",
+        )

@@ -1,0 +1,70 @@
+"""One request to an upstream, from top to bottom."""
+
+import contextlib
+from collections.abc import Callable
+from functools import partial
+
+from msgspec.structs import replace
+
+from steptape.proxy.faults import Faults
+from steptape.proxy.grouping.service import Grouping
+from steptape.proxy.guards.holds import Holds
+from steptape.proxy.guards.service import Guards, tell_model
+from steptape.proxy.parsing import parse
+from steptape.proxy.pipeline.admission import Admission
+from steptape.proxy.pipeline.settlement import Settlement
+from steptape.proxy.relay.delivery import Delivery
+from steptape.proxy.transport.downstream import AppGoneError, Downstream
+from steptape.proxy.transport.inbound import Inbound
+from steptape.proxy.values.steps import Judged, Placed, Settled
+
+
+class ModelCalls:
+    def __init__(
+        self,
+        grouping: Grouping,
+        admission: Admission,
+        deliver_to: Callable[[Downstream], Delivery],
+        guards: Guards,
+        holds: Holds,
+        settlement: Settlement,
+        faults: Faults,
+    ) -> None:
+        self._grouping, self._admission, self._deliver_to = grouping, admission, deliver_to
+        self._guards, self._holds, self._settlement, self._faults = guards, holds, settlement, faults
+
+    async def handle(self, inbound: Inbound, app: Downstream) -> None:
+        parsed = parse(inbound, self._faults)
+        with contextlib.suppress(AppGoneError):
+            async with self._deliver_to(app) as delivery:
+                if self._guards.policy.may_ask and (parked := await self._holds.take(parsed)):
+                    settled = parked.settled(await delivery.relay(parked.admitted(parsed)))
+                else:
+                    settled = await self._call(await self._grouping.place(parsed), delivery)
+                while settled.judged.is_withheld:
+                    if settled.judged.tells_model:
+                        settled = await self._call(tell_model(settled.judged), delivery)
+                    else:
+                        settled = await self._ask_a_person(settled, delivery)
+                await delivery.finish(settled.judged)
+
+    async def _call(self, placed: Placed, delivery: Delivery) -> Settled:
+        admitted = await self._admission.admit(placed, delivery.pause)
+        self._settlement.begin(admitted)
+        answered = await delivery.relay(admitted)
+        judged = await self._guards.judge_reply(answered)
+        return await self._settlement.settle(judged, delivery.conclude(judged))
+
+    async def _ask_a_person(self, held: Settled, delivery: Delivery) -> Settled:
+        answered, judgement = held.judged.answered, held.judged.judgement
+        session_id, step_id = answered.placed.place.session_id, answered.parsed.id
+        try:
+            judgement = await self._guards.ask(judgement, session_id, step_id, held.judged.held_until or 0)
+            judgement = await self._guards.wait(judgement, partial(delivery.keep_waiting, answered))
+            judged = self._guards.decided(answered, judgement)
+        except AppGoneError:
+            await self._holds.park(held, judgement)
+            raise
+        except Exception as error:
+            judged = Judged(answered=answered, judgement=judgement, error=self._faults.explained(error))
+        return await self._settlement.release(replace(held, judged=judged), delivery.conclude(judged))

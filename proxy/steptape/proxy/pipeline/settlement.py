@@ -1,0 +1,127 @@
+"""The one exit. Success, error, refusal and disconnect are all recorded here, and charged as recorded."""
+
+import time
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from steptape.proxy.budgets.service import Budgets
+from steptape.proxy.faults import Faults
+from steptape.proxy.grouping.entries import entry_of, stored_form
+from steptape.proxy.grouping.service import Grouping
+from steptape.proxy.pipeline import step_records
+from steptape.proxy.recorder import Recorder
+from steptape.proxy.relay.delivery import AppSide
+from steptape.proxy.values.meter import Meter
+from steptape.proxy.values.steps import Admitted, Answered, IndexEntry, Judged, Settled, Target
+from steptape.tracer.conversation import Usage
+from steptape.tracer.errors import RefusalError
+from steptape.tracer.masking.redactor import Redactor
+from steptape.tracer.pricing import Pricer
+from steptape.tracer.records import AdoptionRecord, Record, StartRecord
+
+
+class Settlement:
+    def __init__(
+        self, recorder: Recorder, grouping: Grouping, budgets: Budgets, pricer: Pricer, faults: Faults
+    ) -> None:
+        self._recorder, self._grouping, self._budgets = recorder, grouping, budgets
+        self._pricer, self._faults = pricer, faults
+
+    def begin(self, admitted: Admitted) -> None:
+        """Its session shows as running until the step is settled."""
+        parsed, context = admitted.placed.parsed, admitted.placed.place.context
+        if admitted.source and parsed.request:
+            self._recorder.begin(
+                StartRecord(
+                    step_id=parsed.id,
+                    session_id=context.session_id,
+                    started_at=parsed.started_at,
+                    query=context.query,
+                    user_id=context.user_id,
+                    tags=parsed.inbound.labels.tags,
+                )
+            )
+
+    async def settle(self, judged: Judged, app_side: AppSide) -> Settled:
+        answered, entry = judged.answered, None
+        charge = step_records.charge_of(answered, self._cost)
+        with self._faults.survived("recording"):
+            record, masking = step_records.record_of(judged, charge, app_side), _masking(answered)
+            if charge.status == "ok" or answered.reply.message.parts:
+                entry = entry_of(judged, record)
+            if entry:
+                link = stored_form(entry.link, self._recorder.redactor, keeps_text=masking is None)
+                record = replace(record, link=link, link_keys=entry.keys)
+            self.record(record, masking)
+        with self._faults.survived("settling a budget"):
+            session_id, meters = answered.placed.place.session_id, answered.admitted.meters
+            await self._budgets.settle(meters, answered.parsed.id, session_id, charge.spend)
+            await self._adopt_side_calls(answered, meters)
+        with self._faults.survived("linking"):
+            await self._prepare_for_next(judged, entry)
+            if charge.status in ("error", "aborted") and not judged.is_withheld:
+                await self._grouping.note_failure(answered)
+            elif answered.placed.place.is_loose and charge.status == "ok":
+                await self._grouping.note_side_call(answered, charge.spend)
+        return Settled(judged, entry)
+
+    async def release(self, decided: Settled, app_side: AppSide) -> Settled:
+        """A held step, which was settled when its reply came, has been decided."""
+        judged, entry = decided.judged, decided.entry
+        self.record(step_records.release_of(judged, app_side), _masking(judged.answered))
+        with self._faults.survived("linking"):
+            entry = entry and replace(entry, link=replace(entry.link, ended_at=time.time()))
+            await self._prepare_for_next(judged, entry)
+        return Settled(judged, entry)
+
+    def record(self, record: Record, masking: Redactor | None) -> None:
+        """Of a model call or of a tool's run."""
+        self._recorder.record(masking.record(record) if masking else record)
+
+    def _cost(self, answered: Answered, usage: Usage) -> float | None:
+        if isinstance(target := answered.admitted.source, Target):
+            with self._faults.survived("pricing"):
+                return self._pricer.cost(
+                    usage,
+                    model=answered.reply.model or answered.placed.model,
+                    requested_model=answered.placed.model,
+                    provider=target.provider,
+                    at=answered.parsed.started_at,
+                    api=answered.parsed.wire.name if answered.parsed.wire else None,
+                    document=None if usage.estimated else answered.reply.document,
+                )
+        return None
+
+    async def _adopt_side_calls(self, answered: Answered, meters: Sequence[Meter]) -> None:
+        """The wider budgets have counted them already."""
+        context, tags = answered.placed.place.context, answered.parsed.inbound.labels.tags
+        for call in answered.placed.place.side_calls:
+            self._recorder.record(
+                AdoptionRecord(
+                    step_id=call.step_id,
+                    from_session_id=call.session_id,
+                    session_id=context.session_id,
+                    turn_index=context.turn_index,
+                    user_id=context.user_id,
+                    tags=tags,
+                )
+            )
+            own = [each for each in meters if each.scope.session_id or (each.scope.user_id and not call.user)]
+            await self._budgets.settle(own, call.step_id, context.session_id, call.spend)
+
+    async def _prepare_for_next(self, judged: Judged, entry: IndexEntry | None) -> None:
+        """Leave what the app's next request is recognised by, be it a continuation or a restart."""
+        if isinstance(judged.error, RefusalError):
+            await self._grouping.note_refusal(judged.answered)
+        elif entry and not judged.is_withheld:
+            await self._grouping.index_reply(judged, entry)
+
+
+def _masking(answered: Answered) -> Redactor | None:
+    """A provider's error may quote the key, and so may a URL in its headers, or a prompt."""
+    parsed, reply = answered.parsed, answered.response
+    if not parsed.credentials.secrets:
+        return None
+    said = [reply.body, " ".join([value for _, value in reply.headers]).encode()] if reply else []
+    return parsed.credentials.masking(parsed.inbound.kept_path().encode(), *said)

@@ -1,0 +1,196 @@
+"""What a finished model call amounts to: its charge and its record. No I/O."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from steptape.proxy.grouping.turns import pair_hosted
+from steptape.proxy.relay.delivery import AppSide
+from steptape.proxy.values.judgement import WITHHELD
+from steptape.proxy.values.steps import Answered, Judged
+from steptape.tracer import react
+from steptape.tracer.conversation import Reasoning, ToolCall, Usage, after_last_reply
+from steptape.tracer.errors import RefusalError, RefusalKind, UpstreamError
+from steptape.tracer.records import (
+    CallRecord,
+    Exchange,
+    ReleaseRecord,
+    StepRecord,
+    StepStatus,
+    ToolSource,
+    Verdict,
+)
+from steptape.tracer.sizes import message_sizes, tokens_in
+from steptape.tracer.skills import skill_loaded_by
+from steptape.tracer.store.base import Spend
+from steptape.tracer.tool_names import is_final_answer, mcp_server_of
+
+
+class Charge(Struct, frozen=True):
+    """The record and the budgets both take their figures from this."""
+
+    status: StepStatus
+    is_step: bool
+    """A failure that generated nothing is free, so that it and its retry use up one step."""
+    usage: Usage | None
+    cost_usd: float | None
+
+    @property
+    def spend(self) -> Spend:
+        return Spend(int(self.is_step), self.usage.total_tokens if self.usage else 0, self.cost_usd or 0.0)
+
+
+def charge_of(answered: Answered, price: Callable[[Answered, Usage], float | None]) -> Charge:
+    if replayed := answered.admitted.replays:
+        status = replayed.status if replayed.status != "ok" else _status_of(answered)
+        return Charge(status, False, replayed.usage, 0.0)
+    status, usage, parsed = _status_of(answered), answered.reply.usage, answered.parsed
+    is_step = bool(
+        parsed.generates and answered.admitted.source and (status != "error" or answered.reply.message.parts)
+    )
+    if is_step and parsed.request and not (usage and answered.is_complete and usage.total_tokens):
+        usage = _estimated(answered, usage or Usage())
+    return Charge(
+        status, is_step, usage, 0.0 if status == "refused" else price(answered, usage) if usage else None
+    )
+
+
+def _status_of(answered: Answered) -> StepStatus:
+    if answered.aborted and not answered.is_complete:
+        return "aborted"
+    if answered.admitted.source is None:
+        return "refused" if isinstance(answered.error, RefusalError) else "error"
+    failed = (
+        isinstance(answered.error, UpstreamError) or not answered.response or answered.response.status >= 400
+    )
+    return "error" if failed or answered.problem else "ok"
+
+
+def _estimated(answered: Answered, reported: Usage) -> Usage:
+    """For a call whose provider did not report its usage, or not to the end."""
+    written = tokens_in(sum(message_sizes([answered.reply.message])))
+    return replace(
+        reported,
+        input_tokens=reported.input_tokens or answered.placed.estimated_input_tokens,
+        output_tokens=max(reported.output_tokens or 0, written),
+        estimated=True,
+    )
+
+
+def record_of(judged: Judged, charge: Charge, app_side: AppSide) -> StepRecord:
+    answered, calls = judged.answered, judged.calls
+    placed, parsed, reply, response = answered.placed, answered.parsed, answered.reply, answered.response
+    place, context, inbound = placed.place, placed.place.context, parsed.inbound
+    request = None if place.is_loose else parsed.request
+    input_tokens = charge.usage.input_tokens if charge.usage and request else None
+    call_records = tuple([_call_record(judged, position, call) for position, call in enumerate(calls)])
+    skills = [call.server for call in call_records if call.source == "skill"]
+    shown = app_side.delivered if app_side.is_failure else response
+    return StepRecord(
+        id=parsed.id,
+        session_id=context.session_id,
+        kind="model" if request else "other",
+        status=charge.status,
+        started_at=parsed.started_at,
+        step_index=answered.admitted.step_index,
+        turn_index=context.turn_index if request or place.linked_by else None,
+        agent_id=context.agent_id if request else None,
+        agent=context.agent if request else None,
+        parent_step_id=context.parent_step_id,
+        previous_step_id=place.previous.step_id if place.previous else None,
+        linked_by=place.linked_by,
+        link_inferred=place.inferred,
+        api=parsed.wire.name if parsed.wire else "other",
+        upstream=inbound.upstream_name,
+        model=reply.model or placed.model,
+        requested_model=placed.model if reply.model not in (None, placed.model) else None,
+        reply_id=reply.id,
+        finish_reason=reply.finish_reason,
+        query=context.query,
+        new_input=place.new_input,
+        new_media=sum([len(message.media) for message in after_last_reply(request.messages)])
+        if request
+        else 0,
+        text=reply.message.text if request and response and response.status < 400 else None,
+        reasoning=_reasoning_of(answered, calls),
+        http_status=shown.status if shown else None,
+        error=str(judged.error) if judged.error else answered.problem,
+        refusal=_refusal_of(judged),
+        latency_ms=round((answered.ended_at - parsed.started_at) * 1000, 3),
+        first_token_ms=answered.first_token_ms,
+        usage=charge.usage,
+        cost_usd=charge.cost_usd,
+        charged=charge.is_step,
+        replayed=answered.admitted.replays is not None,
+        context=placed.sizes.split(input_tokens) if input_tokens else None,
+        trimmed_tokens=placed.trimmed_tokens,
+        prompt_hash=f"{(context.system_hash ^ context.tools_hash) % 2**64:016x}" if request else None,
+        skill=skills[-1] if skills else context.skill,
+        user_id=context.user_id,
+        user_inherited=bool(context.user_id and not parsed.user),
+        tags=inbound.labels.tags,
+        key_hash=parsed.key_hash,
+        traceparent=inbound.header.get("traceparent"),
+        held_until=judged.held_until,
+        calls=call_records,
+        results=(*place.results, *pair_hosted(answered)[0]),
+        exchange=Exchange(
+            method=inbound.method,
+            path=inbound.kept_path(),
+            headers=inbound.kept_headers(),
+            body=inbound.body,
+            sent_body=placed.body if answered.admitted.source else None,
+            response=response,
+            delivered=app_side.delivered,
+            withheld=judged.is_withheld,
+        ),
+    )
+
+
+def release_of(judged: Judged, app_side: AppSide) -> ReleaseRecord:
+    denied = judged.judgement.denied
+    return ReleaseRecord(
+        step_id=judged.answered.parsed.id,
+        session_id=judged.answered.placed.place.session_id,
+        verdict="denied" if denied or judged.error else "allowed",
+        reason=denied.ruling.reason if denied else None,
+        refusal=_refusal_of(judged),
+        delivered=app_side.delivered,
+        withheld=judged.is_withheld,
+    )
+
+
+def _refusal_of(judged: Judged) -> RefusalKind | None:
+    if isinstance(judged.error, RefusalError):
+        return judged.error.kind
+    replayed = judged.answered.admitted.replays
+    return replayed.refusal if replayed else None
+
+
+def _reasoning_of(answered: Answered, calls: Sequence[ToolCall]) -> str | None:
+    message = answered.reply.message
+    shown = "\n\n".join([part.text for part in message.parts if type(part) is Reasoning and part.text])
+    return shown or (react.read_thought(message.text) if any(call.inferred for call in calls) else None)
+
+
+def _call_record(judged: Judged, position: int, call: ToolCall) -> CallRecord:
+    skill, server, request = skill_loaded_by(call), mcp_server_of(call), judged.answered.parsed.request
+    source: ToolSource = "provider" if call.by_provider else "skill" if skill else "mcp" if server else "app"
+    verdict: Verdict = "allowed"
+    reason = None
+    if not call.by_provider and (action := judged.judgement.action) != "allow":
+        ruling = next(each.ruling for each in judged.judgement.calls if each.position == position)
+        verdict = "held" if action == "ask" else "denied"
+        reason = ruling.reason if ruling.action == action else WITHHELD
+    return CallRecord(
+        call_id=call.id,
+        name=call.name,
+        arguments=call.arguments,
+        source=source,
+        server=skill or server,
+        inferred=call.inferred,
+        verdict=verdict,
+        reason=reason,
+        is_final=request is not None and is_final_answer(call, request),
+    )

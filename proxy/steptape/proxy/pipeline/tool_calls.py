@@ -1,0 +1,71 @@
+"""An MCP request or a decorated function's run: placed, admitted, judged and settled as a model call is."""
+
+import time
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from steptape.proxy.faults import Faults
+from steptape.proxy.grouping.tool_runs import ToolRunGrouping
+from steptape.proxy.guards.approvals import Pause
+from steptape.proxy.guards.service import Guards
+from steptape.proxy.pipeline.admission import Admission
+from steptape.proxy.pipeline.settlement import Settlement
+from steptape.proxy.replay.service import Replays
+from steptape.proxy.transport.downstream import AppGoneError
+from steptape.proxy.values.judgement import Ruling
+from steptape.proxy.values.tool_runs import Ending, ToolRun, record_of
+from steptape.tracer import jsontext
+from steptape.tracer.conversation import Tool, ToolCall
+from steptape.tracer.errors import RefusalError
+
+
+class ToolCalls:
+    def __init__(
+        self,
+        grouping: ToolRunGrouping,
+        replays: Replays,
+        admission: Admission,
+        guards: Guards,
+        settlement: Settlement,
+        faults: Faults,
+    ) -> None:
+        self._grouping, self._admission, self._guards = grouping, admission, guards
+        self._settlement, self._faults = settlement, faults
+        self.replays, self.policy = replays, guards.policy
+
+    async def place(self, run: ToolRun, *, has_ended: bool = False) -> ToolRun:
+        replay = await self.replays.named_by(run.inbound)
+        return replace(
+            run, placement=await self._grouping.place(run, replay.id if replay else None, has_ended)
+        )
+
+    async def admit(self, run: ToolRun, tool: str, declared: Sequence[Tool] | None, pause: Pause) -> ToolRun:
+        """Returns once the call may go ahead. `declared` is what its server listed, if that is known."""
+        await self._admission.admit_tool_call(run.placement.session_id)
+        if not self.policy.is_active:
+            return run
+        placement, guards = run.placement, self._guards
+        call = ToolCall(None, tool, jsontext.dumps(run.arguments), namespace=f"mcp__{run.server}")
+        step_id, position = placement.call or (run.id, 0)
+        try:
+            judgement = await guards.judge(
+                placement.session_id, {position: call}, declared, approved=placement.approved
+            )
+            if judgement.action == "ask":
+                until = time.time() + self.policy.settings.approval_timeout_s
+                judgement = await guards.ask(judgement, placement.session_id, step_id, until, name=tool)
+                judgement = await guards.wait(judgement, pause)
+        except AppGoneError:
+            raise
+        except Exception as error:
+            self._faults.note("judging an MCP call", error)
+            ruling = Ruling("deny", reason="its rules could not be applied; Steptape's log has more")
+            raise RefusalError("tool", ruling.denial(tool)) from None
+        if judgement.denied:
+            raise RefusalError("tool", judgement.denied.ruling.denial(tool))
+        return replace(run, placement=replace(placement, approved=judgement.calls[0].is_approved))
+
+    def settle(self, run: ToolRun, ending: Ending) -> None:
+        with self._faults.survived("recording"):
+            self._settlement.record(record_of(run, ending), run.masking())

@@ -1,0 +1,188 @@
+"""One request's way upstream, and all that its app receives. Nothing else writes to that app."""
+
+import time
+from typing import Self
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from steptape.proxy.faults import Faults
+from steptape.proxy.relay.transfer import Hold, Transfer, source_of
+from steptape.proxy.relay.upstreams import Source, Upstreams
+from steptape.proxy.transport.downstream import AppGoneError, Downstream
+from steptape.proxy.transport.error_replies import error_event, error_response
+from steptape.proxy.values.steps import Admitted, Answered, Judged, Placed, Recorded, Target
+from steptape.tracer import react
+from steptape.tracer.conversation import Reply, ToolCall
+from steptape.tracer.errors import NotFoundError, SteptapeError, UpstreamError
+from steptape.tracer.formats.other import OtherReader
+from steptape.tracer.formats.registry import path_hint
+from steptape.tracer.records import Response
+
+
+class AppSide(Struct, frozen=True):
+    """How what the app receives differs from the upstream's reply."""
+
+    delivered: Response | None = None
+    is_failure: bool = False
+    """It is Steptape's error, or a stream that ends in one."""
+
+
+def ask_usage(placed: Placed, target: Target) -> Placed:
+    """Have a stream report its usage, where the app did not ask and the upstream lets us."""
+    parsed = placed.parsed
+    if not (parsed.wire and parsed.request and parsed.request.stream and target.ask_usage):
+        return placed
+    document = placed.document() if placed.body or parsed.credentials.repeated else parsed.document
+    asking = parsed.wire.ask_usage(placed.body or parsed.inbound.body, document)
+    return replace(placed, body=asking, hides_usage=True) if asking else placed
+
+
+class Delivery:
+    def __init__(self, app: Downstream, upstreams: Upstreams, faults: Faults, hold: Hold, limit: int) -> None:
+        """`hold` is what the tool rules need kept back of a live model call's reply."""
+        self._app, self._upstreams, self._faults = app, upstreams, faults
+        self._hold, self._limit = hold, limit
+        self._transfer: Transfer | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._close()
+
+    async def relay(self, admitted: Admitted) -> Answered:
+        """The reply's last bytes, and whatever is held, stay behind until `finish`."""
+        await self._close()
+        self._app.label(admitted.placed.place.session_id, admitted.placed.parsed.id)
+        if admitted.source is None:
+            aborted = admitted.error is None
+            return Answered(admitted=admitted, ended_at=time.time(), aborted=aborted, error=admitted.error)
+        hint, error, aborted = None, None, False
+        try:
+            async with self._app.while_connected():
+                hint = await self._carry(admitted, admitted.source)
+        except AppGoneError:
+            aborted = True
+        except Exception as failure:
+            error = self._faults.explained(failure)
+        return self._answered(admitted, hint, error, aborted)
+
+    async def pause(self, seconds: float) -> None:
+        """Raises AppGoneError if the app leaves meanwhile."""
+        await self._app.pause(seconds)
+
+    async def keep_waiting(self, answered: Answered, seconds: float) -> None:
+        """A pause in which the app gets the text before the held calls, and keep-alives."""
+        if self._transfer:
+            await self._transfer.flush()
+            await self._transfer.keep_alive(answered.parsed.shape)
+        await self._app.pause(seconds)
+
+    def conclude(self, judged: Judged) -> AppSide:
+        """Lets go of what was held, if it may go."""
+        error, transfer = judged.error, self._transfer
+        if error and (failure := self._failure(error, judged)):
+            return AppSide(failure, is_failure=True)
+        if transfer is None or judged.is_withheld:
+            return AppSide()
+        if not (error or judged.answered.aborted):
+            transfer.release()
+        return AppSide(transfer.delivered)
+
+    async def finish(self, judged: Judged) -> None:
+        error, transfer, answered = judged.error, self._transfer, judged.answered
+        if answered.aborted:
+            return
+        failure = self._failure(error, judged) if error else None
+        if error and failure and transfer and self._app.started and not answered.placed.denials:
+            await transfer.finish(error_event(answered.parsed.shape, error))
+        elif failure:
+            await self._app.write(failure.status, failure.headers, failure.body, last=True)
+        elif transfer:
+            await transfer.finish()
+
+    async def _carry(self, admitted: Admitted, origin: Target | Recorded) -> str | None:
+        """Gives a hint, if the reply is a 404 that the URL explains."""
+        parsed = admitted.placed.parsed
+        inbound, request, hint = parsed.inbound, parsed.request, None
+        if isinstance(origin, Recorded):
+            source = source_of(origin.response, parsed.started_at if origin.paced else None)
+        else:
+            source = await self._send(admitted.placed, origin)
+            hint = path_hint(origin.url, inbound.route) if source.status == 404 else None
+        status = source.status
+        reader = (
+            parsed.wire.reader(status) if parsed.wire else OtherReader(status, inbound.method, inbound.route)
+        )
+        hold: Hold = "everything" if hint else self._hold if request and not admitted.replays else "nothing"
+        self._transfer = Transfer(
+            source, reader, self._app, hold=hold, hide_usage=admitted.placed.hides_usage, limit=self._limit
+        )
+        await self._transfer.run(
+            parsed.started_at, parsed.wire, expects_stream=bool(request and request.stream)
+        )
+        return hint
+
+    async def _send(self, placed: Placed, target: Target) -> Source:
+        inbound = placed.parsed.inbound
+        headers = inbound.forwarded_headers()
+        if placed.body is not None:
+            headers = [pair for pair in headers if pair[0] != "content-encoding"]
+        body = placed.body or inbound.encoded_body or inbound.body
+        source = await self._upstreams.open(target, inbound.method, placed.path, headers, body)
+        if 300 <= source.status < 400:
+            source.headers = tuple(
+                (name, inbound.redirect(value, target.url) if name == "location" else value)
+                for name, value in source.headers
+            )
+        return source
+
+    def _answered(
+        self, admitted: Admitted, hint: str | None, error: SteptapeError | None, aborted: bool
+    ) -> Answered:
+        transfer, is_model = self._transfer, admitted.placed.parsed.request is not None
+        if transfer is None:
+            return Answered(admitted=admitted, ended_at=time.time(), aborted=aborted, error=error)
+        reader, reply = transfer.reader, Reply(unreadable=True)
+        with self._faults.survived("reading a reply"):
+            reply = reader.reply()
+        if hint:
+            error = NotFoundError(f"{reply.error or 'Not found.'} Steptape's hint: {hint}")
+        elif admitted.placed.denials and self._app.started and transfer.status >= 400:
+            error = error or UpstreamError(reply.error or f"The upstream answered HTTP {transfer.status}.")
+        is_cut = is_model and reader.is_stream and not (aborted or reader.complete or reader.ended)
+        return Answered(
+            admitted=admitted,
+            ended_at=time.time(),
+            response=transfer.received,
+            reply=reply,
+            calls=_calls_of(reply, is_model),
+            is_complete=reader.complete,
+            problem=reply.error or ("The stream ended before the reply was complete." if is_cut else None),
+            first_token_ms=transfer.first_token_ms if reader.is_stream else None,
+            aborted=aborted,
+            error=error,
+        )
+
+    def _failure(self, error: SteptapeError, judged: Judged) -> Response | None:
+        """What the app receives in place of the reply. None where a broken reply is left broken."""
+        transfer, shape = self._transfer, judged.answered.parsed.shape
+        if not self._app.started:
+            return error_response(shape, error)
+        if transfer is None or judged.answered.placed.denials:  # all that the app has had is keep-alives
+            return Response(200, (("content-type", shape.stream_content_type),), error_event(shape, error))
+        if type(error) is UpstreamError or not transfer.takes_error_event:
+            return None
+        return transfer.ending_in(error_event(shape, error))
+
+    async def _close(self) -> None:
+        transfer, self._transfer = self._transfer, None
+        if transfer:
+            await transfer.close()
+
+
+def _calls_of(reply: Reply, is_model: bool) -> tuple[ToolCall, ...]:
+    message = reply.message
+    calls = [part for part in message.parts if type(part) is ToolCall]
+    return tuple(calls if message.calls or not is_model else [*calls, *react.read_calls(message.text)])

@@ -1,0 +1,1 @@
+"""What all requests of a session share: its state, its labels and its indexes."""

@@ -1,0 +1,199 @@
+"""Starts sessions, reads their state, and makes each change to it."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Mapping
+
+import msgspec
+
+from steptape.proxy.live.base import DAY_S, KeyNamespace
+from steptape.proxy.live.durable import Facts
+from steptape.proxy.sessions.indexes import Indexes
+from steptape.proxy.sessions.restrictions import FACT_PREFIX, Restrictions
+from steptape.proxy.settings import Caps
+from steptape.proxy.values.placement import Place
+from steptape.proxy.values.session_state import (
+    Delete,
+    Event,
+    Recount,
+    Refuse,
+    SessionState,
+    SetLimits,
+    Stop,
+    apply,
+    from_facts,
+    limit_of,
+    merge,
+)
+from steptape.tracer.errors import UnavailableError
+from steptape.tracer.hashing import short_hash
+from steptape.tracer.records import FactRecord, SessionRecord, new_id
+from steptape.tracer.store.base import Progress, Store
+
+_STATES = KeyNamespace("session", SessionState, DAY_S)
+_LABELLED = KeyNamespace("labelled", bool, DAY_S)
+_DETACHED = KeyNamespace("detached", str, DAY_S)
+_PINNED_APART = KeyNamespace("pinned-apart", bool, DAY_S)
+_UNRESTRICTED = SessionState()
+
+
+class Sessions:
+    def __init__(self, store: Store, facts: Facts, restrictions: Restrictions) -> None:
+        self._store, self._recorder, self._reader = store, facts.recorder, facts.reader
+        self.restrictions = restrictions
+        self._states = facts.live.table(_STATES)
+        self._indexes = Indexes(facts.live, facts.reader)
+        self._labelled = facts.live.table(_LABELLED)
+        self._pinned_apart = facts.live.table(_PINNED_APART)
+        self._detached = facts.table(_DETACHED)
+
+    async def start(
+        self,
+        *,
+        name: str | None = None,
+        owner: str | None = None,
+        caps: Caps | None = None,
+        upstreams: Mapping[str, str] | None = None,
+        replay_of: str | None = None,
+        forked_at: int | None = None,
+    ) -> str:
+        """Make a session ahead of its first request, for a run or a replay."""
+        state = SessionState(
+            owner=owner, run_limit=limit_of(caps), upstreams=dict(upstreams or {}), is_replay=bool(replay_of)
+        )
+        session_id = await self._create(state, turns_taken=0)
+        await self.restrictions.publish(session_id, state)
+        self._recorder.record(
+            SessionRecord(
+                id=session_id,
+                created_at=time.time(),
+                name=name,
+                owner=owner,
+                replay_of=replay_of,
+                forked_at=forked_at,
+            )
+        )
+        return session_id
+
+    async def begin(self, owner: str | None) -> str:
+        """The session of a first request, which takes its first turn."""
+        return await self._create(SessionState(owner=owner) if owner else _UNRESTRICTED, turns_taken=1)
+
+    async def pin(self, name: str, owner: str | None) -> str:
+        """The session that the app named. If that is, or may be, another token's, it gets one of its own."""
+        own = f"{name}~{owner}"
+        try:
+            state = await self._find(name)
+        except UnavailableError:
+            self.restrictions.check_loaded()
+            if owner is None:
+                return name
+            await self._pinned_apart.put(own, True)
+            return own
+        if state is None and not (owner and await self._pinned_apart.get(own)):
+            if await self._states.add(name, state := SessionState(owner=owner)):
+                self._record(name, state)
+            else:
+                state = await self.state(name)
+        return name if state and owner in (None, state.owner) else await self.pin(own, owner)
+
+    async def state(self, session_id: str) -> SessionState:
+        """Raises UnavailableError if nothing can say whether the session is stopped."""
+        try:
+            if state := await self._find(session_id):
+                return state
+            await self._states.add(session_id, _UNRESTRICTED)
+        except UnavailableError:
+            self.restrictions.check_loaded()
+        return self.restrictions.get(session_id) or _UNRESTRICTED
+
+    async def next_step(self, place: Place, state: SessionState) -> int:
+        """It is above the step that it continues, even where proxies have had to count on their own."""
+        previous, session_id = place.previous, place.session_id
+        after = previous.step_index if previous and previous.context.session_id == session_id else None
+        return await self._indexes.next(
+            "step", session_id, state.generation, 0 if after is None else after + 1
+        )
+
+    async def next_turn(self, session_id: str, at_least: int = 0) -> int:
+        state = await self.state(session_id)
+        return await self._indexes.next("turn", session_id, state.generation, at_least)
+
+    async def label(self, labels: SessionRecord) -> None:
+        """Record a session's labels, unless these very ones have been."""
+        generation = (await self.state(labels.id)).generation
+        if await self._labelled.add(short_hash(labels.id, generation, labels.user_id), True):
+            self._recorder.record(labels)
+
+    async def stop(self, session_id: str, by: str) -> None:
+        """Refuse the session's further requests, until its limits are set again."""
+        await self._change(session_id, Stop(by))
+        await self.restrictions.refresh()
+
+    async def set_limits(self, session_id: str, caps: Caps) -> None:
+        """Put these in place of the session's own limits, and lift any stop."""
+        await self._change(session_id, SetLimits(caps))
+
+    async def persist_refusal(self, place: Place, cause: str, message: str) -> None:
+        await self._change(place.session_id, Refuse(cause, message), filter(None, [place.reply_key]))
+
+    async def delete(self, session_id: str) -> None:
+        await asyncio.to_thread(self._store.delete_session, session_id)
+        await self._change(session_id, Delete(new_id()))
+
+    async def delete_before(self, cutoff: float) -> None:
+        for session_id in await asyncio.to_thread(self._store.delete_before, cutoff):
+            await self._change(session_id, Delete(new_id()))
+
+    async def detach(self, step_id: str) -> str:
+        """Undo a wrong link: this step's agent, and those it started, become a session. Gives its id."""
+        session_id, old = new_id(), await asyncio.to_thread(self._store.session_of_step, step_id)
+        owner = (await self.state(old)).owner
+        agents = await asyncio.to_thread(self._store.detach, step_id, session_id)
+        self._record(session_id, SessionState(owner=owner))
+        for each in (session_id, old):
+            await self._change(each, Recount(new_id()))
+        for agent_id in agents:
+            await self._detached.put(agent_id, session_id, session_id)
+        return session_id
+
+    async def detached_to(self, agent_id: str) -> str | None:
+        return await self._detached.get(agent_id, "") or None
+
+    async def _create(self, state: SessionState, turns_taken: int) -> str:
+        """The id is new, so the store need not be asked anything about it."""
+        session_id = new_id()
+        if state != _UNRESTRICTED:
+            self._record(session_id, state)
+        await self._states.put(session_id, state)
+        await self._indexes.open(session_id, Progress(0, turns_taken))
+        return session_id
+
+    async def _find(self, session_id: str) -> SessionState | None:
+        """None if it has no state. Raises UnavailableError if that is unknown."""
+        try:
+            state = await self._states.get(session_id)
+            if state is None:
+                stored = from_facts(
+                    await self._reader.read(lambda store: store.facts(FACT_PREFIX + session_id))
+                )
+                if stored:
+                    state = await self._states.update(session_id, lambda now: merge(now, stored))
+        except UnavailableError:
+            if (state := self.restrictions.get(session_id)) is None:
+                raise
+        kept = self.restrictions.get(session_id)
+        return merge(state, kept) if kept else state
+
+    async def _change(self, session_id: str, event: Event, link_keys: Iterable[int] = ()) -> None:
+        """The live state makes it atomic, the store makes it last, and each proxy keeps a copy."""
+        is_deleted, now = isinstance(event, Delete), time.time()
+        known = _UNRESTRICTED if is_deleted else await self.state(session_id)
+        state = await self._states.update(session_id, lambda live: apply(merge(live, known), event, now))
+        if not is_deleted:
+            self._record(session_id, state)
+        await self.restrictions.publish(session_id, state, link_keys)
+
+    def _record(self, session_id: str, state: SessionState) -> None:
+        value = msgspec.json.encode(state)
+        self._recorder.record(FactRecord(key=FACT_PREFIX + session_id, session_id=session_id, value=value))

@@ -1,0 +1,64 @@
+"""The reads of the store that requests wait for. They have threads of their own, which no slow work shares."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from steptape.proxy.faults import Faults
+from steptape.tracer.errors import UnavailableError
+from steptape.tracer.store.base import Store
+
+T = TypeVar("T")
+READ_TIMEOUT_S = 5.0
+_RETRY_S = 0.2
+_THREADS = 4
+
+
+class StoreReader:
+    def __init__(self, store: Store, faults: Faults) -> None:
+        self._store, self._faults = store, faults
+        self._threads = ThreadPoolExecutor(_THREADS, "steptape-read")
+        self._background = ThreadPoolExecutor(1, "steptape-background-read")
+        self._watching: asyncio.Task[None] | None = None
+        self.problem: str | None = None
+        """Set from a read's failure until that read succeeds. Meanwhile no request waits for the store."""
+
+    async def read(self, read: Callable[[Store], T]) -> T:
+        """Gives the store's answer, or raises UnavailableError. There is no third outcome to cache."""
+        if self.problem:
+            raise UnavailableError(self.problem)
+        reading = self._start(read)
+        try:
+            return await asyncio.wait_for(reading, READ_TIMEOUT_S)
+        except Exception as error:
+            cause = f"no answer within {READ_TIMEOUT_S:g} s" if isinstance(error, TimeoutError) else error
+            failure = UnavailableError(f"Steptape cannot read its store: {str(cause).rstrip('.')}.")
+            is_outage = isinstance(error, TimeoutError | UnavailableError)
+            self._faults.note("reading the store", failure if is_outage else error)
+            if is_outage and not self.problem:
+                self.problem, self._watching = str(failure), asyncio.create_task(self._watch(read))
+            raise failure from None
+
+    async def read_in_background(self, read: Callable[[Store], T]) -> T:
+        """For what no request waits for. It takes as long as the store does."""
+        return await asyncio.get_running_loop().run_in_executor(self._background, read, self._store)
+
+    def close(self) -> None:
+        if self._watching:
+            self._watching.cancel()
+        for threads in (self._threads, self._background):
+            threads.shutdown(wait=False, cancel_futures=True)
+
+    def _start(self, read: Callable[[Store], T]) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._threads, read, self._store)
+
+    async def _watch(self, read: Callable[[Store], Any]) -> None:
+        with contextlib.suppress(Exception):  # Any other error is an answer too.
+            while True:
+                with contextlib.suppress(UnavailableError):
+                    await self._start(read)
+                    break
+                await asyncio.sleep(_RETRY_S)
+        self.problem = None

@@ -1,0 +1,138 @@
+"""A proxied request as it arrived: where it goes, and what may be forwarded and kept of it."""
+
+import hashlib
+import re
+import time
+from collections.abc import Iterator
+from functools import lru_cache
+from urllib.parse import unquote, urljoin
+
+from msgspec import Struct, field
+from msgspec.structs import force_setattr
+
+from steptape.proxy.access import Caller
+from steptape.proxy.transport.encodings import readable_only
+from steptape.proxy.transport.labels import Labels
+from steptape.tracer.formats.credentials import is_credential_name
+from steptape.tracer.records import Headers
+
+TOKEN_COOKIE = "steptape_token"
+HOP_HEADERS = frozenset(
+    [
+        "connection",
+        "keep-alive",
+        "proxy-authenticate",
+        "proxy-authorization",
+        "proxy-connection",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+    ]
+)
+_NOT_FORWARDED = HOP_HEADERS | {"host", "content-length", "expect", "http2-settings"}
+_KEY_HEADERS = ("x-api-key", "x-goog-api-key", "api-key", "authorization")
+# Only headers known to be harmless are kept, since a credential can have any name.
+_KEPT = re.compile(
+    r"accept|content-type|user-agent|traceparent|anthropic-(version|beta)|openai-beta|x-goog-api-client"
+    r"|x-stainless-.*|x-claude-code-.*|x-codex-parent-thread-id|x-openai-subagent|(session|thread)[-_]id"
+    r"|x-steptape-(session|agent|user|tags)|mcp-(protocol-version|method|name)"
+)
+_PREFIXES = re.compile(r"(?:/k/(?P<token>[^/]*))?(?:/s/(?P<session>[^/]*)|/r/(?P<replay>[^/]*))?(?P<rest>.*)")
+_is_kept = lru_cache(maxsize=512)(lambda name: _KEPT.fullmatch(name) is not None)
+
+
+class Route(Struct, frozen=True):
+    """The parts of /k/TOKEN/s/NAME/FIRST/PATH."""
+
+    token: str | None
+    session: str | None
+    replay: str | None
+    first: str
+    path: str
+
+
+def split_route(raw_path: str) -> Route:
+    match = _PREFIXES.match(raw_path)
+    assert match  # every part is optional
+    first, slash, path = match["rest"].removeprefix("/").partition("/")
+    token, session, replay = (unquote(value) if value else None for value in match.group(1, 2, 3))
+    return Route(token, session, replay, first, slash + path)
+
+
+class Inbound(Struct, frozen=True, kw_only=True):
+    method: str
+    upstream_name: str
+    path: str
+    """What followed the upstream's name, with the query."""
+    headers: Headers
+    """Names in lower case, values as Latin-1."""
+    body: bytes
+    """Decoded from its content encoding."""
+    caller: Caller
+    encoded_body: bytes | None = None
+    """The body as it came, if that differs."""
+    session: str | None = None
+    """The session that the path or a header pins it to."""
+    labels: Labels = Labels()
+    is_replay: bool = False
+    token: str | None = None
+    arrived_at: float = field(default_factory=time.time)
+    header: dict[str, str] = {}
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "header", dict(self.headers))
+
+    @property
+    def route(self) -> str:
+        """The path without its query, as wire formats are told apart by."""
+        return unquote(self.path.partition("?")[0])
+
+    def key_hash(self) -> str:
+        keys = [value for name in _KEY_HEADERS if (value := self.header.get(name))]
+        key = keys[0] if keys else next(self._query_credentials(), "")
+        if signed_by := re.match(r"AWS4-\S+ Credential=([^/]+)", key):
+            key = signed_by[1]
+        return hashlib.sha256(key.rpartition(" ")[2].encode()).hexdigest()[:16]
+
+    def credentials(self) -> list[str]:
+        named = [value for name, value in self.headers if is_credential_name(name) and name != "cookie"]
+        return [*named, *self._query_credentials(), self.token or ""]
+
+    def forwarded_headers(self) -> list[tuple[str, str]]:
+        forwarded = []
+        for name, value in self.headers:
+            if name == "accept-encoding":
+                value = readable_only(value)
+            elif name == "cookie":
+                value = ";".join(pair for pair in value.split(";") if f"{TOKEN_COOKIE}=" not in pair).strip()
+            is_ours = name.startswith("x-steptape-") or (self.token and value.endswith(f" {self.token}"))
+            if name not in _NOT_FORWARDED and not is_ours and value != self.token:
+                forwarded.append((name, value))
+        return forwarded
+
+    def redirect(self, location: str, upstream_url: str) -> str:
+        """A place within the upstream is given as a relative URL, which keeps the app's every prefix."""
+        base, path = upstream_url.partition("?")[0].rstrip("/"), self.path.partition("?")[0]
+        base = re.sub(r"//[^/]*@", "//", base, count=1)  # a password in it is not for the app
+        target = urljoin(base + path, location)
+        if not target.startswith(f"{base}/"):
+            return target
+        return "../" * path.count("/") + self.upstream_name + target.removeprefix(base)
+
+    def kept_headers(self) -> Headers:
+        return tuple([pair for pair in self.headers if _is_kept(pair[0])])
+
+    def kept_path(self) -> str:
+        path, _, query = self.path.partition("?")
+        kept = "&".join([pair for pair in query.split("&") if not _names_credential(pair)]) if query else ""
+        return f"{path}?{kept}" if kept else path
+
+    def _query_credentials(self) -> Iterator[str]:
+        for pair in self.path.partition("?")[2].split("&"):
+            if pair and _names_credential(pair):
+                yield unquote(pair.partition("=")[2])
+
+
+def _names_credential(pair: str) -> bool:
+    return is_credential_name(unquote(pair.partition("=")[0]).lower())

@@ -1,0 +1,1 @@
+"""The frozen values that the stages take and give. Nothing here does I/O."""

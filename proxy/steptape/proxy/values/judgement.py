@@ -1,0 +1,53 @@
+"""What the tool rules, and then a person, say about some calls."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from steptape.tracer.conversation import ToolCall
+from steptape.tracer.errors import RefusalError
+from steptape.tracer.records import ApprovalRecord
+
+Action = Literal["allow", "deny", "ask"]
+WITHHELD = "withheld with another call of the same reply"
+
+
+class Ruling(Struct, frozen=True):
+    action: Action
+    rule: str = ""
+    reason: str = ""
+
+    def denial(self, name: str) -> str:
+        return f"Steptape did not allow the call to {name}: {self.reason}."
+
+
+class JudgedCall(Struct, frozen=True):
+    position: int
+    """Among its step's calls."""
+    call: ToolCall
+    ruling: Ruling
+    is_approved: bool = False
+    """A person has let it through."""
+
+
+class Judgement(Struct, frozen=True):
+    """The calls stand or fall together: one denial withholds them all."""
+
+    calls: tuple[JudgedCall, ...] = ()
+    approvals: tuple[ApprovalRecord, ...] = ()
+    """What a person has been asked."""
+
+    @property
+    def action(self) -> Action:
+        actions = {each.ruling.action for each in self.calls}
+        return "deny" if "deny" in actions else "ask" if "ask" in actions else "allow"
+
+    @property
+    def denied(self) -> JudgedCall | None:
+        return next((each for each in self.calls if each.ruling.action == "deny"), None)
+
+    def refusal(self) -> RefusalError | None:
+        if (denied := self.denied) is None:
+            return None
+        way_on = "" if self.approvals else " To allow it, change [tools] in steptape.toml."
+        return RefusalError("tool", denied.ruling.denial(denied.call.full_name) + way_on)

@@ -1,0 +1,67 @@
+"""One budget as it applies to a request, and what to tell the user about it."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from steptape.proxy.live.base import Limit
+from steptape.tracer.hashing import short_hash
+from steptape.tracer.store.base import Spend, SpendScope
+
+MEASURES = ("steps", "tokens", "cost_usd")
+SETTING_OF = {"steps": "max_steps", "tokens": "max_total_tokens", "cost_usd": "max_cost_usd"}
+
+
+class Meter(Struct, frozen=True, kw_only=True):
+    """One budget as it applies to one spender in one window."""
+
+    key: str
+    name: str
+    per: str
+    window: str | None
+    scope: SpendScope
+    limit: Limit
+    blocks: bool
+    alert_at: tuple[float, ...] = ()
+
+    @property
+    def cause(self) -> str:
+        """What a stop is filed under. It changes with the limit and the window, and so lapses."""
+        return short_hash(self.key, self.limit)
+
+    def caps(self) -> Iterator[tuple[str, float]]:
+        for measure in MEASURES:
+            if (cap := getattr(self.limit, measure)) is not None:
+                yield measure, cap
+
+    def exceeded(self, *amounts: Spend) -> str | None:
+        """The first measure by which these amounts together are over the limit."""
+        over = (name for name, cap in self.caps() if sum(getattr(part, name) for part in amounts) > cap)
+        return next(over, None)
+
+    def figures(self, measure: str, used: Spend) -> str:
+        whose = {
+            "turn": "This turn",
+            "session": "This session",
+            "user": f"The user {self.scope.user_id}",
+            "key": "This API key",
+            "all": "All traffic",
+        }[self.per]
+        when = f" this {self.window}" if self.window else ""
+        amount, cap = (
+            describe(measure, getattr(used, measure)),
+            describe(measure, getattr(self.limit, measure)),
+        )
+        unit = "" if measure == "cost_usd" else f" {measure}"
+        return f"{whose} has used {amount} of {cap}{unit}{when} ({SETTING_OF[measure]})."
+
+    def way_on(self, measure: str, session_id: str) -> str:
+        if self.per in ("turn", "session"):
+            flag = {"steps": "--max-steps", "tokens": "--max-total-tokens", "cost_usd": "--max-cost"}[measure]
+            return f"To go on, raise it with: steptape limit {session_id} {flag} N"
+        wait = f"wait for the next {self.window} (UTC) or " if self.window else ""
+        return f"To go on, {wait}raise it in steptape.toml."
+
+
+def describe(measure: str, amount: float) -> str:
+    return f"${amount:.6f}".rstrip("0").rstrip(".") if measure == "cost_usd" else str(int(amount))

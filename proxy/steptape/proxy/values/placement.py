@@ -1,0 +1,174 @@
+"""Where a step belongs, and what it hands on to the next. The store keeps links, so a new field needs a default."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from steptape.tracer.loops import Streaks
+from steptape.tracer.records import ResultRecord
+from steptape.tracer.sizes import Sizes
+from steptape.tracer.store.base import Spend
+
+
+class Peer(Struct, frozen=True, array_like=True):
+    """An agent that has handed this conversation on, and may get it back."""
+
+    agent_id: str
+    agent: str
+    parent_step_id: str | None
+    agent_fingerprint: int
+    tools_hash: int
+
+
+class AgentContext(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """An agent's conversation, as of one step."""
+
+    session_id: str
+    agent_id: str
+    agent: str
+    turn_index: int
+    query: str | None = None
+    parent_step_id: str | None = None
+    user_id: str | None = None
+    user_is_parents: bool = False
+    """It has its user only from the agent that started it."""
+    skill: str | None = None
+    system_hash: int = 0
+    stable_system_hash: int = 0
+    """Of the system prompt without what varies in it."""
+    tools_hash: int = 0
+    openings: tuple[int, ...] = ()
+    """Fingerprints of the first request of the session, and of this agent."""
+    guessed: bool = False
+    """It joined its session by an inferred link."""
+    streaks: Streaks = Streaks()
+    peers: tuple[Peer, ...] = ()
+    unresolved: tuple[int, ...] = ()
+    """The keys of a reply that it continued, and that the store could not be asked for."""
+
+    @property
+    def agent_fingerprint(self) -> int:
+        return self.stable_system_hash ^ self.tools_hash
+
+
+class Past(Struct, frozen=True, array_like=True):
+    """What a conversation held when a request was made, as fingerprints. It tells like replies apart."""
+
+    history: int
+    """Of all the request's messages, exactly."""
+    anchor: int
+    """Of the reply before this one, or else of the prompt."""
+    seen: tuple[int, ...]
+    """Of the first and the latest messages, those that the app has dropped since included."""
+    prompt: tuple[int, ...]
+    """Of the newest messages, whole and in pieces."""
+    examples: tuple[int, ...]
+    """Of the assistant messages that the first request came with, which no model need have written."""
+    key_hash: str
+    pin: str | None
+    is_named: bool
+    """That request named its user itself."""
+
+
+class OpenCall(Struct, frozen=True, gc=False, array_like=True):
+    position: int
+    id: str | None
+    name: str
+    signature: int
+    inferred: bool
+    hands_to: str | None = None
+
+
+class HostedCall(Struct, frozen=True, gc=False, array_like=True):
+    """A call that the provider runs, whose result may come in a later reply, as after `pause_turn`."""
+
+    step_id: str
+    position: int
+    id: str | None
+
+
+HandoffKind = Literal["tool_argument", "handoff", "quoted_call", "previous_answer"]
+
+
+class HandoffEvidence(Struct, frozen=True, gc=False, array_like=True):
+    """Text that leaves one agent, and may show up in another's first request."""
+
+    kind: HandoffKind
+    text: str
+    must_be_whole: bool = False
+    """It is too short, or too common, to count as part of a longer message."""
+    name: str | None = None
+
+
+class Handoffs(Struct, frozen=True, array_like=True):
+    """All such text of one reply."""
+
+    step_id: str
+    session_id: str
+    at: float
+    scopes: tuple[str, ...]
+    user: str | None
+    agent_fingerprint: int
+    """A twin of the agent that made it is another run."""
+    tools_hash: int
+    opening: int
+    """The first user message of the conversation that made it."""
+    evidence: tuple[HandoffEvidence, ...]
+
+
+class Link(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A reply that a later request may continue."""
+
+    step_id: str
+    context: AgentContext = field(name="line")
+    ended_at: float
+    calls: tuple[OpenCall, ...] = ()
+    hosted: tuple[HostedCall, ...] = ()
+    """Those of this turn that have no result yet."""
+    sizes: Sizes = Sizes()
+    """Of the request and the reply together."""
+    tokens: int = 0
+    step_index: int | None = None
+    past: Past | None = None
+    """None in store version 1."""
+    reply: int = 0
+    """The fingerprint of its text."""
+    handoffs: Handoffs | None = None
+
+
+class SideCall(Struct, frozen=True, array_like=True):
+    """An embedding or the like that belongs to no session so far."""
+
+    step_id: str
+    session_id: str
+    ended_at: float
+    user: str | None
+    path: str
+    text: str | None
+    spend: Spend
+
+
+class Place(Struct, frozen=True, kw_only=True):
+    """Where a request belongs, and why."""
+
+    context: AgentContext
+    pin: str | None = None
+    is_loose: bool = False
+    """It belongs to no session, and is recorded with the other such calls of its day."""
+    previous: Link | None = None
+    past: Past | None = None
+    reply_key: int | None = None
+    """The key under which it found `previous`."""
+    linked_by: str | None = None
+    inferred: bool = False
+    new_input: str | None = None
+    results: tuple[ResultRecord, ...] = ()
+    side_calls: tuple[SideCall, ...] = ()
+    """Those that it shows to belong to its session."""
+    step_index: int | None = None
+    """Set ahead only for a retry."""
+    starts_session: bool = False
+
+    @property
+    def session_id(self) -> str:
+        return self.context.session_id

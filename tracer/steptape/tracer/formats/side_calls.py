@@ -1,0 +1,22 @@
+"""What an embedding, a reranking or a moderation says of the run that it serves."""
+
+from typing import Any
+
+from steptape.tracer.formats.values import label, mapping
+
+_TEXT_FIELDS = ("query", "input", "texts", "text", "content", "parts", "requests")
+
+
+def user_of(document: Any) -> str | None:
+    return label(mapping(document).get("user"))
+
+
+def text_of(document: Any, depth: int = 0) -> str | None:
+    """The one text that it is about. A batch of several is about no single query."""
+    if type(document) is str:
+        return document
+    if type(document) is list:
+        inner = document[0] if len(document) == 1 else None
+    else:
+        inner = next(filter(None, map(mapping(document).get, _TEXT_FIELDS)), None)
+    return text_of(inner, depth + 1) if inner and depth < 8 else None

@@ -7,7 +7,7 @@ import pytest
 
 from steptape.client.api import ControlClient
 from steptape.dashboard import routes
-from steptape.dashboard.visit import Visit
+from steptape.dashboard.context import PageContext
 from steptape.tracer.conversation import Usage
 from steptape.tracer.jsontext import dumps
 from steptape.tracer.records import AgentNameRecord, ReleaseRecord, SessionRecord
@@ -167,4 +167,4 @@ def test_each_example_runs_in_the_console(store, title):
 )
 def test_each_page_is_drawn_even_with_the_control_api_down(store, path, parameters, shown):
     with ControlClient(f"http://127.0.0.1:{free_port()}") as api:
-        assert shown in dumps(routes.page(Visit(store, api, parameters), path).node)
+        assert shown in dumps(routes.page(PageContext(store, api, parameters), path).node)

@@ -2,44 +2,48 @@
 
 from typing import Literal
 
+from steptape.dashboard.context import ActionResult, PageContext
 from steptape.dashboard.markup import address
 from steptape.dashboard.pages.budgets import MEASURES
-from steptape.dashboard.visit import Outcome, Visit
 from steptape.tracer.errors import InputError
 
 
-def decide(visit: Visit) -> Outcome:
-    choice = visit.one_of("decision", ("approve", "deny"))
+def decide(context: PageContext) -> ActionResult:
+    choice = context.one_of("decision", ("approve", "deny"))
     if not choice:
         raise InputError("Choose Approve or Deny.")
     decision: Literal["approve", "deny"] = "approve" if choice == "approve" else "deny"
-    approval = visit.api.decide(visit.text("id"), decision, visit.text("reason") or None)
-    return Outcome(message=f"{approval['status'].capitalize()}: {approval['tool_name']}")
+    approval = context.api.decide(context.text("id"), decision, context.text("reason") or None)
+    return ActionResult(message=f"{approval['status'].capitalize()}: {approval['tool_name']}")
 
 
-def stop(visit: Visit) -> Outcome:
-    visit.api.stop_session(visit.text("session"))
-    return Outcome(message="Stopped. Its further model calls are refused until you set its limits again.")
+def stop(context: PageContext) -> ActionResult:
+    context.api.stop_session(context.text("session"))
+    return ActionResult(
+        message="Stopped. Its further model calls are refused until you set its limits again."
+    )
 
 
-def set_limits(visit: Visit) -> Outcome:
-    limits = {one.setting: one.read(text) for one in MEASURES.values() if (text := visit.text(one.setting))}
-    visit.api.set_limits(visit.text("session"), limits)
-    return Outcome(message="Limits set. They apply from the session's next model call.")
+def set_limits(context: PageContext) -> ActionResult:
+    limits = {one.setting: one.read(text) for one in MEASURES.values() if (text := context.text(one.setting))}
+    context.api.set_limits(context.text("session"), limits)
+    return ActionResult(message="Limits set. They apply from the session's next model call.")
 
 
-def detach(visit: Visit) -> Outcome:
-    session_id = visit.api.detach(visit.text("step"))
-    return Outcome(message="The agent now has this session of its own.", go=address("sessions", session_id))
+def detach(context: PageContext) -> ActionResult:
+    session_id = context.api.detach(context.text("step"))
+    return ActionResult(
+        message="The agent now has this session of its own.", go=address("sessions", session_id)
+    )
 
 
-def delete(visit: Visit) -> Outcome:
-    visit.api.delete_session(visit.text("session"))
-    return Outcome(message="Session deleted.", go=address("sessions"))
+def delete(context: PageContext) -> ActionResult:
+    context.api.delete_session(context.text("session"))
+    return ActionResult(message="Session deleted.", go=address("sessions"))
 
 
-def upload_tape(visit: Visit) -> Outcome:
-    if visit.upload is None:
+def upload_tape(context: PageContext) -> ActionResult:
+    if context.upload is None:
         raise InputError("Choose a tape to upload.")
-    session_id = visit.api.import_tape(visit.upload.read())
-    return Outcome(message="Tape imported.", go=address("sessions", session_id))
+    session_id = context.api.import_tape(context.upload.read())
+    return ActionResult(message="Tape imported.", go=address("sessions", session_id))

@@ -16,8 +16,8 @@ from xxhash import xxh3_64_hexdigest
 
 from steptape.client.api import ControlClient
 from steptape.dashboard import frame, routes
+from steptape.dashboard.context import ActionResult, Page, PageContext
 from steptape.dashboard.markup import Markup, el
-from steptape.dashboard.visit import Outcome, Page, Visit
 from steptape.tracer.errors import NotFoundError, SteptapeError
 from steptape.tracer.jsontext import dumps
 from steptape.tracer.store.base import Store
@@ -124,8 +124,8 @@ class _Dashboard:
 
     def _draw_page(self, address: dict[str, Any], _tick: int | None, shown: dict[str, Any] | None) -> Any:
         started = time.monotonic()
-        with self._visit(address["parameters"], address["base_url"], address["utc_offset_s"]) as visit:
-            page = _page(visit, address["path"])
+        with self._context(address["parameters"], address["base_url"], address["utc_offset_s"]) as context:
+            page = _page(context, address["path"])
         tree = dumps(el("div.view", page.node, key=address["path"]))
         now = {"title": page.title, "digest": xxh3_64_hexdigest(tree.encode()), "address": address}
         rest_ms = 1000 * max(page.refresh_s, REST_PER_WORK * (time.monotonic() - started))
@@ -133,13 +133,13 @@ class _Dashboard:
         return no_update if unchanged else tree, no_update if now == shown else now, round(rest_ms)
 
     def _draw_status(self, _tick: int | None) -> tuple[str, str]:
-        with self._visit({}) as visit:
-            navigation = frame.navigation(frame.pending_approvals(visit), signed_in=bool(visit.api.token))
-            return dumps(navigation), dumps(frame.banner(visit))
+        with self._context({}) as context:
+            navigation = frame.navigation(frame.pending_approvals(context), signed_in=bool(context.api.token))
+            return dumps(navigation), dumps(frame.banner(context))
 
     def _part(self, name: str) -> flask.Response:
-        with self._visit(flask.request.args) as visit:
-            return _answer(lambda: Outcome(node=_named(routes.PARTS, name)(visit)))
+        with self._context(flask.request.args) as context:
+            return _answer(lambda: ActionResult(node=_named(routes.PARTS, name)(context)))
 
     def _action(self, name: str) -> flask.Response:
         request = flask.request
@@ -147,20 +147,20 @@ class _Dashboard:
             flask.abort(403)
         request.max_form_memory_size = None
         upload = request.files["file"].stream if "file" in request.files else None
-        with self._visit(request.form, upload=upload) as visit:
-            return _answer(lambda: _named(routes.ACTIONS, name)(visit))
+        with self._context(request.form, upload=upload) as context:
+            return _answer(lambda: _named(routes.ACTIONS, name)(context))
 
     def _file(self, name: str) -> flask.Response:
-        with self._visit(flask.request.args) as visit:
+        with self._context(flask.request.args) as context:
             try:
-                return _named(routes.FILES, name)(visit)
+                return _named(routes.FILES, name)(context)
             except SteptapeError as error:
                 return flask.Response(str(error), error.status, mimetype="text/plain")
 
     @contextmanager
-    def _visit(self, parameters: Mapping[str, str], *context: Any, **named: Any) -> Iterator[Visit]:
+    def _context(self, parameters: Mapping[str, str], *others: Any, **named: Any) -> Iterator[PageContext]:
         with ControlClient(self._api_url, _token(flask.request)) as api:
-            yield Visit(self._store, api, parameters, *context, **named)
+            yield PageContext(self._store, api, parameters, *others, **named)
 
 
 def _token(request: flask.Request) -> str | None:
@@ -174,20 +174,20 @@ def _named(handlers: Mapping[str, routes.Handler[routes.T]], name: str) -> route
     return handlers[name]
 
 
-def _page(visit: Visit, path: str) -> Page:
+def _page(context: PageContext, path: str) -> Page:
     try:
-        return routes.page(visit, path)
+        return routes.page(context, path)
     except Exception as error:
         return frame.problem_page(_explained(error))
 
 
-def _answer(work: Callable[[], Outcome]) -> flask.Response:
+def _answer(work: Callable[[], ActionResult]) -> flask.Response:
     """A refusal is an answer for the page to show, so its status is 200 too."""
     try:
-        outcome = work()
+        result = work()
     except Exception as error:
-        outcome = Outcome(error=str(_explained(error)))
-    return flask.Response(dumps(outcome), mimetype="application/json", headers={"cache-control": "no-store"})
+        result = ActionResult(error=str(_explained(error)))
+    return flask.Response(dumps(result), mimetype="application/json", headers={"cache-control": "no-store"})
 
 
 def _explained(error: Exception) -> SteptapeError:

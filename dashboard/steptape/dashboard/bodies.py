@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from steptape.dashboard.visit import Visit
+from steptape.dashboard.context import PageContext
 from steptape.tracer import matching
 from steptape.tracer.conversation import Request, after_last_reply
 from steptape.tracer.errors import NotFoundError
@@ -21,12 +21,12 @@ class Bodies:
     exchange: Exchange
 
     @classmethod
-    def of(cls, visit: Visit) -> "Bodies":
+    def of(cls, context: PageContext) -> "Bodies":
         """Of the step that the parameters name."""
-        exchange = visit.store.exchange(visit.text("step"))
+        exchange = context.store.exchange(context.text("step"))
         if exchange is None:
             raise NotFoundError("Only figures were recorded for this step, and not its request or reply.")
-        return cls(visit.text("session"), visit.text("step"), exchange)
+        return cls(context.text("session"), context.text("step"), exchange)
 
     @property
     def wire(self) -> WireFormat | None:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
+from steptape.dashboard.context import PERIODS
 from steptape.dashboard.markup import Child, Node, address, el
 from steptape.dashboard.units import shorten
-from steptape.dashboard.visit import PERIODS
 
 PAGE_SIZE = 50
 GAP = "The time until the result reached the model, which includes the app's own work"

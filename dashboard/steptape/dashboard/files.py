@@ -7,13 +7,15 @@ from io import BytesIO
 import flask
 
 from steptape.dashboard.bodies import SAFE_IMAGE_TYPES, Bodies
-from steptape.dashboard.visit import Visit
+from steptape.dashboard.context import PageContext
 from steptape.tracer.errors import NotFoundError
 
 
-def image(visit: Visit) -> flask.Response:
+def image(context: PageContext) -> flask.Response:
     try:
-        media = Bodies.of(visit).request.messages[visit.integer("message")].media[visit.integer("number")]
+        media = (
+            Bodies.of(context).request.messages[context.integer("message")].media[context.integer("number")]
+        )
         mime_type = (media.mime_type or "").lower()
         if media.data and mime_type in SAFE_IMAGE_TYPES:
             kept = {"cache-control": "private, max-age=3600"}
@@ -23,20 +25,20 @@ def image(visit: Visit) -> flask.Response:
     raise NotFoundError("There is no such image.")
 
 
-def body(visit: Visit) -> flask.Response:
-    exchange = Bodies.of(visit).exchange
+def body(context: PageContext) -> flask.Response:
+    exchange = Bodies.of(context).exchange
     sides = {
         "request": exchange.body,
         "sent": exchange.sent_body,
         "reply": exchange.response.body if exchange.response else None,
         "delivered": exchange.delivered.body if exchange.delivered else None,
     }
-    side = visit.one_of("side", sides, "request")
-    return _download(sides[side] or b"", f"{visit.text('step')}-{side}.txt")
+    side = context.one_of("side", sides, "request")
+    return _download(sides[side] or b"", f"{context.text('step')}-{side}.txt")
 
 
-def tape(visit: Visit) -> flask.Response:
-    return _download(visit.api.export_tape(visit.text("session")), f"{visit.text('session')}.tape")
+def tape(context: PageContext) -> flask.Response:
+    return _download(context.api.export_tape(context.text("session")), f"{context.text('session')}.tape")
 
 
 def _download(content: bytes, name: str) -> flask.Response:

@@ -4,9 +4,9 @@ from pathlib import Path
 from string import Template
 
 from steptape.dashboard.components import empty, icon
+from steptape.dashboard.context import Page, PageContext
 from steptape.dashboard.markup import Child, Node, el
 from steptape.dashboard.units import plural
-from steptape.dashboard.visit import Page, Visit
 from steptape.tracer.errors import NotFoundError, SteptapeError, UnavailableError
 
 ASSETS = Path(__file__).with_name("assets")
@@ -63,16 +63,16 @@ def navigation(pending: int, signed_in: bool) -> Node:
     )
 
 
-def pending_approvals(visit: Visit) -> int:
+def pending_approvals(context: PageContext) -> int:
     try:
-        return len(visit.api.approvals())
+        return len(context.api.approvals())
     except SteptapeError:  # The banner reports it.
         return 0
 
 
-def banner(visit: Visit) -> Child:
+def banner(context: PageContext) -> Child:
     try:
-        health = visit.api.health()
+        health = context.api.health()
     except SteptapeError as error:
         return _banner(str(error))
     sentences = [health["problem"].rstrip(".") + "."] if health["problem"] else []

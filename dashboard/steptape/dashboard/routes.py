@@ -7,6 +7,7 @@ from urllib.parse import unquote
 import flask
 
 from steptape.dashboard import actions, files
+from steptape.dashboard.context import ActionResult, Page, PageContext
 from steptape.dashboard.markup import Child
 from steptape.dashboard.pages import (
     approvals,
@@ -20,11 +21,10 @@ from steptape.dashboard.pages import (
     sessions,
     tools,
 )
-from steptape.dashboard.visit import Outcome, Page, Visit
 from steptape.tracer.errors import NotFoundError
 
 T = TypeVar("T")
-Handler = Callable[[Visit], T]
+Handler = Callable[[PageContext], T]
 
 PAGES: Mapping[str, Handler[Page]] = {
     "": sessions.page,
@@ -50,7 +50,7 @@ PARTS: Mapping[str, Handler[Child]] = {
 }
 """Loaded on demand, from `_parts/NAME`."""
 
-ACTIONS: Mapping[str, Handler[Outcome]] = {
+ACTIONS: Mapping[str, Handler[ActionResult]] = {
     "decide": actions.decide,
     "stop": actions.stop,
     "limits": actions.set_limits,
@@ -66,10 +66,10 @@ FILES: Mapping[str, Handler[flask.Response]] = {"tape": files.tape, "image": fil
 """At `_files/NAME`."""
 
 
-def page(visit: Visit, path: str) -> Page:
+def page(context: PageContext, path: str) -> Page:
     section, _, rest = path.rstrip("/").partition("/")
     if rest and section == "sessions":
-        return session.page(visit, unquote(rest))
+        return session.page(context, unquote(rest))
     if not rest and section in PAGES:
-        return PAGES[section](visit)
+        return PAGES[section](context)
     raise NotFoundError("The dashboard has no page at this address.")

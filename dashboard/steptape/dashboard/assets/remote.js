@@ -69,7 +69,7 @@ export function Offline() {
   return offline.use() && h("div", { className: "banner", role: "alert" }, h(Icon, { name: "alert" }), UNREACHABLE);
 }
 
-/** Sends its inputs and `fields` to an action, and shows the outcome. Choosing a file sends it at once. */
+/** Sends its inputs and `fields` to an action, and shows the result. Choosing a file sends it at once. */
 export function Form({ action, fields = {}, className, children }) {
   const [busy, setBusy] = useState(false);
   const [result, setResult] = useState(null);
@@ -82,14 +82,14 @@ export function Form({ action, fields = {}, className, children }) {
       if (input.value === input.defaultValue.replace(/\r\n?/g, "\n")) body.delete(input.name);
     }
     setBusy(true);
-    const outcome = await ask(`_actions/${action}`, { method: "POST", body, headers: { "x-steptape-action": "1" } });
+    const answer = await ask(`_actions/${action}`, { method: "POST", body, headers: { "x-steptape-action": "1" } });
     setBusy(false);
     form.querySelectorAll("[type=file]").forEach((input) => (input.value = ""));
-    if (outcome.error) return notify(outcome.error, "bad");
-    if (outcome.node) return setResult(outcome.node);
+    if (answer.error) return notify(answer.error, "bad");
+    if (answer.node) return setResult(answer.node);
     form.closest(".menu")?.removeAttribute("open");
-    notify(outcome.message, "good");
-    if (outcome.go) go(outcome.go);
+    notify(answer.message, "good");
+    if (answer.go) go(answer.go);
     else reload();
   };
   const onChange = (event) => event.target.files?.length && event.currentTarget.requestSubmit();

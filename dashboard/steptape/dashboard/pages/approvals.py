@@ -15,8 +15,8 @@ from steptape.dashboard.components import (
     status_badge,
     table,
 )
+from steptape.dashboard.context import Page, PageContext
 from steptape.dashboard.markup import Child, Node, address, el
-from steptape.dashboard.visit import Page, Visit
 from steptape.tracer.errors import NotFoundError
 from steptape.tracer.records import ApprovalRecord
 from steptape.tracer.store.reports import history
@@ -25,8 +25,8 @@ from steptape.tracer.store.reports.history import DecisionRow, Lead
 MOST_SHOWN = 20
 
 
-def page(visit: Visit) -> Page:
-    store, linked = visit.store, _linked(visit)
+def page(context: PageContext) -> Page:
+    store, linked = context.store, _linked(context)
     pending, expired = store.approvals(pending=True), store.approvals(pending=False)[::-1]
     first = [linked] if linked and linked.status in ("pending", "expired") else []
     waiting = first + [one for one in pending if one not in first][:MOST_SHOWN]
@@ -38,7 +38,7 @@ def page(visit: Visit) -> Page:
 
     advice = 'A call appears here when a tool rule with action = "ask" matches it.'
     content = [
-        _settled(visit, linked) if visit.text("id") and not first else None,
+        _settled(context, linked) if context.text("id") and not first else None,
         cards(waiting) if waiting else el("div.card", empty("shield", "Nothing is waiting", advice)),
         el("p.muted", f"The oldest of {len(pending):,} are shown.") if len(pending) > len(waiting) else None,
         fold(f"{units.plural(len(expired), 'call')} expired without a decision", cards(late))
@@ -50,17 +50,19 @@ def page(visit: Visit) -> Page:
     return Page("Approvals", page_frame("Approvals", subtitle, content), refresh_s=1)
 
 
-def _linked(visit: Visit) -> ApprovalRecord | None:
+def _linked(context: PageContext) -> ApprovalRecord | None:
     """The one that an alert's link names."""
     try:
-        return visit.store.approval(visit.text("id")) if visit.text("id") else None
+        return context.store.approval(context.text("id")) if context.text("id") else None
     except NotFoundError:
         return None
 
 
-def _settled(visit: Visit, approval: ApprovalRecord | None) -> Node:
+def _settled(context: PageContext, approval: ApprovalRecord | None) -> Node:
     if approval is None:
-        return note("warn", f"There is no approval {visit.text('id')!r}. Its session may have been deleted.")
+        return note(
+            "warn", f"There is no approval {context.text('id')!r}. Its session may have been deleted."
+        )
     return note("info", f"The call to {approval.tool_name} was {approval.status} by {approval.decided_by}.")
 
 

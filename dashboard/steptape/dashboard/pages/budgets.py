@@ -27,8 +27,8 @@ from steptape.dashboard.components import (
     session_link,
     table,
 )
+from steptape.dashboard.context import Page, PageContext
 from steptape.dashboard.markup import Child, Node, address, el
-from steptape.dashboard.visit import Page, Visit
 from steptape.tracer.errors import InputError, SteptapeError
 from steptape.tracer.store.reports import history
 from steptape.tracer.store.reports.history import AlertRow, Delivery
@@ -89,30 +89,32 @@ class _Use:
         return 0 if limit is None else self.spent[measure] / limit if limit else 1
 
 
-def session_limits(visit: Visit, session_id: str) -> dict[str, float]:
+def session_limits(context: PageContext, session_id: str) -> dict[str, float]:
     """The tightest limit of each measure on a whole session. Empty if the live state does not answer."""
     try:
-        limits = [use["limit"] for use in visit.api.budgets(session_id) if use["per"] == "session"]
+        limits = [use["limit"] for use in context.api.budgets(session_id) if use["per"] == "session"]
     except SteptapeError:
         return {}
     caps = {name: [limit[name] for limit in limits if limit.get(name) is not None] for name in MEASURES}
     return {name: min(values) for name, values in caps.items() if values}
 
 
-def page(visit: Visit) -> Page:
+def page(context: PageContext) -> Page:
     try:
-        budgets = _budgets(visit)
+        budgets = _budgets(context)
     except SteptapeError as error:
         budgets = note("bad", str(error))
     subtitle = "How much of each limit is used, and what Steptape has reported."
-    return Page("Budgets and alerts", page_frame("Budgets and alerts", subtitle, budgets, _alerts(visit)), 5)
+    return Page(
+        "Budgets and alerts", page_frame("Budgets and alerts", subtitle, budgets, _alerts(context)), 5
+    )
 
 
-def _budgets(visit: Visit) -> Node:
-    sessions, _ = find_sessions(visit.store, SessionQuery(limit=LATEST_SESSIONS))
-    found: list[tuple[Child, dict[str, Any]]] = [(_subject(use), use) for use in visit.api.budgets()]
+def _budgets(context: PageContext) -> Node:
+    sessions, _ = find_sessions(context.store, SessionQuery(limit=LATEST_SESSIONS))
+    found: list[tuple[Child, dict[str, Any]]] = [(_subject(use), use) for use in context.api.budgets()]
     for session in sessions:
-        own = [use for use in visit.api.budgets(session.id) if use["per"] in ("session", "turn")]
+        own = [use for use in context.api.budgets(session.id) if use["per"] in ("session", "turn")]
         found += [(session_link(session.id, session.title), use) for use in own]
     grouped: dict[tuple[str, str, str | None, str], list[_Use]] = {}
     for subject, use in found:
@@ -156,9 +158,9 @@ def _use(measure: str, use: _Use) -> Node:
     return el("div.use", bar(share, tone), figures)
 
 
-def _alerts(visit: Visit) -> Node:
-    store = visit.store
-    rows = history.alerts(store, visit.text("kind"), (visit.page_number - 1) * PAGE_SIZE, PAGE_SIZE)
+def _alerts(context: PageContext) -> Node:
+    store = context.store
+    rows = history.alerts(store, context.text("kind"), (context.page_number - 1) * PAGE_SIZE, PAGE_SIZE)
     kinds = choice("kind", "Kind", history.alert_kinds(store))
     if not rows:
         advice = "Budgets, loops, denied calls and approvals report here, and to any target under [alerts]."
@@ -172,7 +174,7 @@ def _alerts(visit: Visit) -> Node:
         Column("Delivery", lambda row: [*map(_delivery, deliveries[row.id])] or el("span.faint", "log only")),
     ]
     listed = table(columns, rows, key=lambda row: row.id)
-    return card("Alerts", listed, pager(visit.page_number, rows[0].total), aside=kinds)
+    return card("Alerts", listed, pager(context.page_number, rows[0].total), aside=kinds)
 
 
 def _delivery(delivery: Delivery) -> Node:

@@ -7,10 +7,10 @@ from itertools import groupby
 
 from steptape.dashboard import units
 from steptape.dashboard.components import Tone, badge, empty, fold, note, page_frame, session_link, tile
+from steptape.dashboard.context import Page, PageContext
 from steptape.dashboard.markup import Child, Node, el
 from steptape.dashboard.pages.transcript import reply_card
 from steptape.dashboard.run import Run
-from steptape.dashboard.visit import Page, Visit
 from steptape.tracer.diff import Change, SessionDiff, StepPair, StepSide, diff_sessions
 from steptape.tracer.store.reports.sessions import SessionQuery, SessionRow, find_sessions, session_rows
 
@@ -25,9 +25,9 @@ MOST_TOKENS = 1500
 CONTEXT_TOKENS = 60
 
 
-def page(visit: Visit) -> Page:
-    store = visit.store
-    chosen = {side: store.resolve_session(visit.text(side)) for side in "ab" if visit.text(side)}
+def page(context: PageContext) -> Page:
+    store = context.store
+    chosen = {side: store.resolve_session(context.text(side)) for side in "ab" if context.text(side)}
     recent, _ = find_sessions(store, SessionQuery(limit=100))
     rows = {row.id: row for row in [*session_rows(store, list(chosen.values())), *recent]}
     pickers = el(

@@ -15,8 +15,8 @@ from steptape.dashboard.components import (
     session_link,
     table,
 )
+from steptape.dashboard.context import NEVER, Page, PageContext
 from steptape.dashboard.markup import Child, Node, address, el
-from steptape.dashboard.visit import NEVER, Page, Visit
 from steptape.tracer.errors import SteptapeError
 from steptape.tracer.jsontext import dumps
 from steptape.tracer.store.reports.console import EXAMPLES, view_columns
@@ -25,7 +25,7 @@ MOST_ROWS = 500
 LONGEST_CELL = 1000
 
 
-def page(visit: Visit) -> Page:
+def page(context: PageContext) -> Page:
     controls = el(
         "div.pager",
         el("button.button.primary", icon("play"), "Run"),
@@ -33,30 +33,30 @@ def page(visit: Visit) -> Page:
     )
     editor = el("div.card", el("Editor", controls, name="sql", initial=next(iter(EXAMPLES.values()))))
     examples = [el("Link.link", title, to=address("sql", sql=sql)) for title, sql in EXAMPLES.items()]
-    reference = [card("Examples", el("div.body.stack", examples)), card("Views", _schema(visit))]
-    content = [el("div.console", editor, reference), _answer(visit)]
+    reference = [card("Examples", el("div.body.stack", examples)), card("Views", _schema(context))]
+    content = [el("div.console", editor, reference), _answer(context)]
     return Page(
         "SQL", page_frame("SQL", "One read-only query on the public views.", content), refresh_s=NEVER
     )
 
 
-def _schema(visit: Visit) -> Node:
+def _schema(context: PageContext) -> Node:
     def described(name: str, data_type: str) -> Node:
         return el("div.row", el("span", name), el("span.push.cut.faint", data_type.split()[0]))
 
     views = [
         fold(el("code", view), el("div.pairs", [described(*column) for column in columns]))
-        for view, columns in view_columns(visit.store).items()
+        for view, columns in view_columns(context.store).items()
     ]
     return el("div.body.stack", views)
 
 
-def _answer(visit: Visit) -> Node:
-    if not visit.text("sql"):
+def _answer(context: PageContext) -> Node:
+    if not context.text("sql"):
         return el("div.card", empty("database", "Run a query", "Write your own, or start from an example."))
     started = time.monotonic()
     try:
-        answer = visit.store.query(visit.text("sql"))
+        answer = context.store.query(context.text("sql"))
     except SteptapeError as error:
         return note("bad", el("pre", str(error)))
     summary = (

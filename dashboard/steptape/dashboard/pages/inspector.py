@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from steptape.dashboard import recorded, units
 from steptape.dashboard.bodies import SAFE_IMAGE_TYPES, Bodies
 from steptape.dashboard.components import badge, fold, icon, note
+from steptape.dashboard.context import PageContext
 from steptape.dashboard.markup import Child, Node, address, el
-from steptape.dashboard.visit import Visit
 from steptape.tracer.behaviour import read_reply
 from steptape.tracer.conversation import (
     Media,
@@ -30,18 +30,18 @@ RECENT_MESSAGES = 12
 MOST_PIECES = 400
 
 
-def find_step(visit: Visit, steps: Sequence[StepRecord]) -> StepRecord:
+def find_step(context: PageContext, steps: Sequence[StepRecord]) -> StepRecord:
     for step in steps:
-        if step.id == visit.text("step"):
+        if step.id == context.text("step"):
             return step
     raise NotFoundError("This session has no such step. Choose one in the transcript.")
 
 
-def whole_text(visit: Visit) -> Child:
+def whole_text(context: PageContext) -> Child:
     """A text of which the transcript shows only the start."""
-    steps = visit.store.steps(visit.text("session"))
-    step, position = find_step(visit, steps), visit.integer("position")
-    field = visit.one_of("field", ("new_input", "text", "reasoning", "arguments", "result"), "text")
+    steps = context.store.steps(context.text("session"))
+    step, position = find_step(context, steps), context.integer("position")
+    field = context.one_of("field", ("new_input", "text", "reasoning", "arguments", "result"), "text")
     if field == "arguments":
         return recorded.data(step.calls[position].arguments)
     if field == "result":
@@ -49,8 +49,8 @@ def whole_text(visit: Visit) -> Child:
     return recorded.prose(getattr(step, field) or "")
 
 
-def new_media(visit: Visit) -> Child:
-    bodies = Bodies.of(visit)
+def new_media(context: PageContext) -> Child:
+    bodies = Bodies.of(context)
     added = range(bodies.first_new, len(bodies.request.messages))
     return el("div.row.wrap", [_media(bodies, index) for index in added])
 
@@ -66,9 +66,9 @@ def _media(bodies: Bodies, index: int) -> list[Node]:
     return [show(number, media) for number, media in enumerate(bodies.request.messages[index].media)]
 
 
-def pace(visit: Visit) -> Child:
+def pace(context: PageContext) -> Child:
     """The reply's text and reasoning in the pieces in which they arrived, for the player."""
-    bodies = Bodies.of(visit)
+    bodies = Bodies.of(context)
     response, wire = bodies.exchange.response, bodies.wire
     if response is None or wire is None:
         return []
@@ -92,9 +92,9 @@ def _chunks(response: Response) -> Iterator[tuple[bytes, float]]:
         start = end
 
 
-def seen(visit: Visit) -> Child:
+def seen(context: PageContext) -> Child:
     """What the model saw: the whole request, as a conversation."""
-    bodies = Bodies.of(visit)
+    bodies = Bodies.of(context)
     request = bodies.request
     first = max(len(request.messages) - RECENT_MESSAGES, 0)
     held = request.continues or request.conversation
@@ -139,19 +139,19 @@ def _tool(tool: Tool) -> Node:
     return el("div.message", fold(summary, el("div.stack", recorded.prose(tool.description), schema)))
 
 
-def earlier(visit: Visit) -> Child:
+def earlier(context: PageContext) -> Child:
     """The messages that `seen` leaves out, with those that the provider held, from the steps before."""
-    bodies = Bodies.of(visit)
+    bodies = Bodies.of(context)
     own = [_message(bodies, index) for index in range(len(bodies.request.messages) - RECENT_MESSAGES)]
-    held = list(_held_messages(visit, bodies))[::-1]
+    held = list(_held_messages(context, bodies))[::-1]
     return el("div.stack", held, own) if held or own else el("p.faint", "Steptape did not record them.")
 
 
-def _held_messages(visit: Visit, bodies: Bodies) -> Iterator[Node]:
+def _held_messages(context: PageContext, bodies: Bodies) -> Iterator[Node]:
     """Newest first."""
     if not (bodies.request.continues or bodies.request.conversation):
         return
-    steps = {step.id: step for step in visit.store.steps(bodies.session_id, exchanges=True)}
+    steps = {step.id: step for step in context.store.steps(bodies.session_id, exchanges=True)}
     while bodies.request.continues or bodies.request.conversation:
         before = steps.get(steps.pop(bodies.step_id).previous_step_id or "")
         if before is None or before.exchange is None:
@@ -210,12 +210,12 @@ def _boxed(title: str, content: Child, failed: bool = False) -> Node:
     return el(f"div.call{'.bad' * failed}", header, el("div.padded", content))
 
 
-def whole_part(visit: Visit) -> Child:
+def whole_part(context: PageContext) -> Child:
     """A part of a message of which `seen` shows only the start. With no message, the system prompt."""
-    request = Bodies.of(visit).request
-    if not visit.text("message"):
+    request = Bodies.of(context).request
+    if not context.text("message"):
         return recorded.prose(request.system)
-    match part := request.messages[visit.integer("message")].parts[visit.integer("number")]:
+    match part := request.messages[context.integer("message")].parts[context.integer("number")]:
         case Text() | Reasoning():
             return recorded.prose(part.text)
         case ToolCall():
@@ -227,8 +227,8 @@ def whole_part(visit: Visit) -> Child:
     return None
 
 
-def raw(visit: Visit) -> Child:
-    bodies = Bodies.of(visit)
+def raw(context: PageContext) -> Child:
+    bodies = Bodies.of(context)
     exchange = bodies.exchange
 
     def section(name: str, title: str, line: str, headers: Headers, body: bytes) -> Node:

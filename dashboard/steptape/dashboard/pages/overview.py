@@ -20,10 +20,10 @@ from steptape.dashboard.components import (
     table,
     tile,
 )
+from steptape.dashboard.context import Page, PageContext
 from steptape.dashboard.figures import Series
 from steptape.dashboard.markup import Child, Node, address, el
 from steptape.dashboard.pages.sessions import session_cost
-from steptape.dashboard.visit import Page, Visit
 from steptape.tracer.jsontext import dumps
 from steptape.tracer.store.reports import usage
 from steptape.tracer.store.reports.sessions import SessionRow, session_rows
@@ -37,22 +37,24 @@ COSTLIEST = 8
 PERCENTILES = {"p50": "--text", "p95": "--warn", "p99": "--bad"}
 
 
-def page(visit: Visit) -> Page:
-    grouping = visit.one_of("by", usage.GROUPINGS, "model")
+def page(context: PageContext) -> Page:
+    grouping = context.one_of("by", usage.GROUPINGS, "model")
     options = [("" if name == "model" else name, f"By {name}") for name in usage.GROUPINGS]
     controls = [el("Choice", name="by", label="Group by", options=options), period_choice()]
-    span = usage.time_span(visit.store, visit.since)
+    span = usage.time_span(context.store, context.since)
     advice = "Choose a longer period, or send some traffic through Steptape."
     content = (
-        _content(visit, grouping, span) if span else el("div.card", empty("chart", "No model calls", advice))
+        _content(context, grouping, span)
+        if span
+        else el("div.card", empty("chart", "No model calls", advice))
     )
     subtitle = "Calls that reached a provider. Replayed and refused ones are left out."
     return Page("Overview", page_frame("Overview", subtitle, content, controls=controls), refresh_s=10)
 
 
-def _content(visit: Visit, grouping: str, span: tuple[float, float]) -> Child:
-    store, since = visit.store, visit.since
-    buckets = _buckets(*((since, time.time()) if since else span), visit.utc_offset_s)
+def _content(context: PageContext, grouping: str, span: tuple[float, float]) -> Child:
+    store, since = context.store, context.since
+    buckets = _buckets(*((since, time.time()) if since else span), context.utc_offset_s)
     groups = usage.by_group(store, since, grouping)
     colours = {group.name or "": colour for group, colour in zip(groups, figures.PALETTE, strict=False)}
     total, latencies = usage.total(store, since), usage.latency_over_time(store, since, buckets)
@@ -65,7 +67,7 @@ def _content(visit: Visit, grouping: str, span: tuple[float, float]) -> Child:
         _tiles(total),
         figures.legend({name or "none": colour for name, colour in colours.items()} | others),
         el("div.columns", charts),
-        card(f"By {grouping}", _groups(visit, grouping, groups, colours, total)),
+        card(f"By {grouping}", _groups(context, grouping, groups, colours, total)),
         el("div.columns", _costliest(costliest), _unpriced(usage.unpriced_models(store, since))),
     ]
 
@@ -146,11 +148,11 @@ def _cache_share(row: Figures) -> float | None:
 
 
 def _groups(
-    visit: Visit, grouping: str, groups: list[Figures], colours: dict[str, str], total: Figures
+    context: PageContext, grouping: str, groups: list[Figures], colours: dict[str, str], total: Figures
 ) -> Node:
     def name(row: Figures) -> Node:
         swatch = figures.swatch(colours.get(row.name or "", figures.GREY))
-        sessions = address(**{grouping: row.name, "period": visit.text("period")})
+        sessions = address(**{grouping: row.name, "period": context.text("period")})
         label = el("Link.cut", row.name, to=sessions) if row.name else el("span.faint", "none")
         return el("div.row", swatch, label)
 

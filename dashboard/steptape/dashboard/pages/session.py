@@ -18,13 +18,13 @@ from steptape.dashboard.components import (
     session_link,
     status_badge,
 )
+from steptape.dashboard.context import Page, PageContext
 from steptape.dashboard.markup import Child, Node, address, el
 from steptape.dashboard.pages import rerun, timeline
 from steptape.dashboard.pages.budgets import MEASURES, session_limits
 from steptape.dashboard.pages.sessions import session_cost
 from steptape.dashboard.pages.transcript import Transcript
 from steptape.dashboard.run import Run, step_label
-from steptape.dashboard.visit import Page, Visit
 from steptape.tracer import findings
 from steptape.tracer.errors import NotFoundError
 from steptape.tracer.findings import Finding, FindingKind
@@ -52,11 +52,11 @@ FINDINGS: Mapping[FindingKind, tuple[str, Tone, str, str]] = {
 Limits = Mapping[str, float]
 
 
-def page(visit: Visit, reference: str) -> Page:
-    session_id = visit.store.resolve_session(reference)
-    steps = visit.store.steps(session_id)
-    rows = session_rows(visit.store, [session_id])
-    run, limits = Run(session_id, steps), session_limits(visit, session_id)
+def page(context: PageContext, reference: str) -> Page:
+    session_id = context.store.resolve_session(reference)
+    steps = context.store.steps(session_id)
+    rows = session_rows(context.store, [session_id])
+    run, limits = Run(session_id, steps), session_limits(context, session_id)
     row = rows[0] if rows else _unlisted(run)
     found = [_finding(run, finding) for finding in findings.find(steps) if finding.step_id in run.by_id]
     head = el(
@@ -70,7 +70,7 @@ def page(visit: Visit, reference: str) -> Page:
         _facts(row, run),
         el("div.findings", found) if found else None,
     )
-    guide = rerun.fork_guide(visit, row, waiting=not run.steps)
+    guide = rerun.fork_guide(context, row, waiting=not run.steps)
     body = _body(run, limits, guide) if run.steps else el("div.page", guide or _no_steps())
     active = row.status in ("running", "held")
     return Page(units.shorten(row.title, 60), el("div.session", head, body), refresh_s=1 if active else 2)

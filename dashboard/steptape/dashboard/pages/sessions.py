@@ -24,8 +24,8 @@ from steptape.dashboard.components import (
     status_badge,
     table,
 )
+from steptape.dashboard.context import Page, PageContext
 from steptape.dashboard.markup import Child, Node, address, el
-from steptape.dashboard.visit import Page, Visit
 from steptape.tracer.store.reports import search, sessions
 from steptape.tracer.store.reports.sessions import SessionQuery, SessionRow, Traits
 
@@ -38,23 +38,23 @@ FLAGS: Mapping[str, tuple[Tone, str]] = {
 MENUS = ("status", "model", "tool", "user", "tag")
 
 
-def page(visit: Visit) -> Page:
+def page(context: PageContext) -> Page:
     query = SessionQuery(
-        search=visit.text("q"),
-        filters={name: value for name in sessions.FILTERS if (value := visit.text(name))},
-        since=visit.since,
-        sort=visit.one_of("sort", sessions.SORTS, "started"),
-        descending=visit.text("order") != "asc",
-        offset=(visit.page_number - 1) * PAGE_SIZE,
+        search=context.text("q"),
+        filters={name: value for name in sessions.FILTERS if (value := context.text(name))},
+        since=context.since,
+        sort=context.one_of("sort", sessions.SORTS, "started"),
+        descending=context.text("order") != "asc",
+        offset=(context.page_number - 1) * PAGE_SIZE,
         limit=PAGE_SIZE,
     )
-    rows, total = sessions.find_sessions(visit.store, query)
+    rows, total = sessions.find_sessions(context.store, query)
     narrowed = bool(query.search or query.filters or query.since or query.offset)
     if rows:
-        content: Child = [_table(visit, query, rows), pager(visit.page_number, total)]
+        content: Child = [_table(context, query, rows), pager(context.page_number, total)]
     else:
-        content = _no_match() if narrowed else _welcome(visit)
-    filters = _filters(visit, query, narrowed) if rows or narrowed else None
+        content = _no_match() if narrowed else _welcome(context)
+    filters = _filters(context, query, narrowed) if rows or narrowed else None
     subtitle = "Each run of an app, with all its agents. New ones appear as they happen."
     return Page(
         "Sessions", page_frame("Sessions", subtitle, filters, el("div.card", content), controls=_upload())
@@ -68,8 +68,8 @@ def _upload() -> Node:
     return el("Form", button, action="upload")
 
 
-def _filters(visit: Visit, query: SessionQuery, narrowed: bool) -> Node:
-    values = sessions.choices(visit.store) | {"status": list(sessions.STATUSES)}
+def _filters(context: PageContext, query: SessionQuery, narrowed: bool) -> Node:
+    values = sessions.choices(context.store) | {"status": list(sessions.STATUSES)}
     names = [*MENUS, *(name for name in query.filters if name not in MENUS)]
     return el(
         "div.row.wrap",
@@ -80,12 +80,12 @@ def _filters(visit: Visit, query: SessionQuery, narrowed: bool) -> Node:
     )
 
 
-def _table(visit: Visit, query: SessionQuery, rows: list[SessionRow]) -> Node:
+def _table(context: PageContext, query: SessionQuery, rows: list[SessionRow]) -> Node:
     ids, terms = [row.id for row in rows], search.terms_of(query.search)
-    known = sessions.traits(visit.store, ids)
+    known = sessions.traits(context.store, ids)
     traits = {row.id: known.get(row.id) or Traits(row.id, 0, False, []) for row in rows}
     earliest = min(row.started_at for row in rows)
-    matches = search.first_matches(visit.store, ids, earliest, terms[0]) if terms else {}
+    matches = search.first_matches(context.store, ids, earliest, terms[0]) if terms else {}
 
     def step_of(row: SessionRow) -> str | None:
         return matches[row.id].step_id if row.id in matches else None
@@ -155,18 +155,18 @@ def _no_match() -> Node:
     return empty("search", "No session matches", "Try fewer words, a longer period or fewer filters.", clear)
 
 
-def base_url(visit: Visit, upstream: str, prefix: str = "") -> str:
+def base_url(context: PageContext, upstream: str, prefix: str = "") -> str:
     """The person's own token is never put in a page, so where one is needed its place is marked."""
     return prefix_url(
-        visit.base_url.rstrip("/"), f"{prefix}/{upstream}", "TOKEN" if visit.api.token else None
+        context.base_url.rstrip("/"), f"{prefix}/{upstream}", "TOKEN" if context.api.token else None
     )
 
 
-def variable(visit: Visit, vendor: Vendor, prefix: str = "") -> str:
-    return f"{vendor.variables[0]}={base_url(visit, vendor.upstream, prefix)}{vendor.suffix}"
+def variable(context: PageContext, vendor: Vendor, prefix: str = "") -> str:
+    return f"{vendor.variables[0]}={base_url(context, vendor.upstream, prefix)}{vendor.suffix}"
 
 
-def _welcome(visit: Visit) -> Node:
+def _welcome(context: PageContext) -> Node:
     advice = "Point your app's SDK at Steptape with one of these, and its runs appear here as they happen."
     other_ways = el(
         "p.muted",
@@ -180,6 +180,6 @@ def _welcome(visit: Visit) -> Node:
         "layers",
         "No sessions yet",
         advice,
-        [command(variable(visit, vendor)) for vendor in VENDORS],
+        [command(variable(context, vendor)) for vendor in VENDORS],
         other_ways,
     )

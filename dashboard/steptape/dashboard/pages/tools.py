@@ -21,8 +21,8 @@ from steptape.dashboard.components import (
     table,
     tabs,
 )
+from steptape.dashboard.context import Page, PageContext
 from steptape.dashboard.markup import Child, Node, address, el
-from steptape.dashboard.visit import Page, Visit
 from steptape.tracer.store.reports import tools
 from steptape.tracer.store.reports.tools import CallRow, SkillTotals, ToolTotals
 
@@ -43,13 +43,13 @@ SORTS: Mapping[str, Callable[[ToolTotals], float]] = {
 }
 
 
-def page(visit: Visit) -> Page:
-    grouping = visit.one_of("by", TABS, "tool")
-    if name := visit.parameters.get("name"):
-        return _calls_page(visit, grouping, name)
-    rows = tools.tool_totals(visit.store, visit.since, grouping)
-    content = _totals(visit, grouping, rows) if rows else empty("tool", *NOTHING[grouping])
-    skills = _skill_costs(visit) if grouping == "skill" else None
+def page(context: PageContext) -> Page:
+    grouping = context.one_of("by", TABS, "tool")
+    if name := context.parameters.get("name"):
+        return _calls_page(context, grouping, name)
+    rows = tools.tool_totals(context.store, context.since, grouping)
+    content = _totals(context, grouping, rows) if rows else empty("tool", *NOTHING[grouping])
+    skills = _skill_costs(context) if grouping == "skill" else None
     listed = el("div.card", tabs("by", TABS, grouping), content)
     subtitle = "What models called, how it went and how much came back. Choose a row for its calls."
     return Page(
@@ -57,12 +57,12 @@ def page(visit: Visit) -> Page:
     )
 
 
-def _totals(visit: Visit, grouping: str, rows: list[ToolTotals]) -> Node:
-    sort, descending = visit.one_of("sort", SORTS, "calls"), visit.text("order") != "asc"
+def _totals(context: PageContext, grouping: str, rows: list[ToolTotals]) -> Node:
+    sort, descending = context.one_of("sort", SORTS, "calls"), context.text("order") != "asc"
     most = max(row.calls for row in rows)
 
     def calls(row: ToolTotals) -> str:
-        return address("tools", by=grouping, name=row.name, period=visit.text("period"))
+        return address("tools", by=grouping, name=row.name, period=context.text("period"))
 
     def name(row: ToolTotals) -> Node:
         source = badge(row.source, "accent") if grouping == "tool" and row.source != "app" else None
@@ -96,9 +96,9 @@ def _latency(milliseconds: float | None, exact: bool | None) -> Child:
     return estimate(units.duration(milliseconds), GAP, milliseconds is not None and not exact)
 
 
-def _skill_costs(visit: Visit) -> Node | None:
+def _skill_costs(context: PageContext) -> Node | None:
     def sessions(row: SkillTotals) -> str:
-        return address(skill=row.skill, period=visit.text("period"))
+        return address(skill=row.skill, period=context.text("period"))
 
     columns: list[Column[SkillTotals]] = [
         Column("Skill", lambda row: el("Link.mono", el("b", row.skill), to=sessions(row)), "fill"),
@@ -108,16 +108,16 @@ def _skill_costs(visit: Visit) -> Node | None:
         Column("Tokens", lambda row: units.count(row.tokens), "number"),
         Column("Cost", lambda row: units.money(row.cost_usd), "number"),
     ]
-    rows = tools.skill_totals(visit.store, visit.since)
+    rows = tools.skill_totals(context.store, context.since)
     return card("Turns in which a skill was active", table(columns, rows, link=sessions)) if rows else None
 
 
-def _calls_page(visit: Visit, grouping: str, name: str) -> Page:
-    status, offset = visit.one_of("status", tools.CALL_STATUSES), (visit.page_number - 1) * PAGE_SIZE
-    rows, total = tools.find_calls(visit.store, visit.since, grouping, name, status, offset, PAGE_SIZE)
+def _calls_page(context: PageContext, grouping: str, name: str) -> Page:
+    status, offset = context.one_of("status", tools.CALL_STATUSES), (context.page_number - 1) * PAGE_SIZE
+    rows, total = tools.find_calls(context.store, context.since, grouping, name, status, offset, PAGE_SIZE)
     nothing = empty("search", "No call matches", "Try another status or a longer period.")
-    content = [_calls(rows), pager(visit.page_number, total)] if rows else nothing
-    back = el("Link", TABS[grouping], to=address("tools", by=grouping, period=visit.text("period")))
+    content = [_calls(rows), pager(context.page_number, total)] if rows else nothing
+    back = el("Link", TABS[grouping], to=address("tools", by=grouping, period=context.text("period")))
     controls = [choice("status", "Status", tools.CALL_STATUSES), period_choice()]
     title = units.shorten(name, 60)
     return Page(

@@ -23,7 +23,7 @@ NEVER = 2_000_000
 
 
 @dataclass(frozen=True)
-class Visit:
+class PageContext:
     """One request of one person."""
 
     store: Store
@@ -68,7 +68,7 @@ class Page(Struct, frozen=True):
     """How soon to draw it again."""
 
 
-class Outcome(Struct, frozen=True, omit_defaults=True):
+class ActionResult(Struct, frozen=True, omit_defaults=True):
     """The answer to an action, or to a request for a part of a page."""
 
     message: str | None = None

@@ -11,8 +11,8 @@ from typing import IO, NamedTuple
 
 from steptape.cli import output
 from steptape.cli.child import cannot_run, exit_code, signals_passed_to
+from steptape.cli.mcp.control import Instruction, McpControlClient, Pending
 from steptape.cli.mcp.finding import Finder
-from steptape.cli.mcp.liaison import Liaison, Pending, Verdict
 from steptape.tracer.formats import mcp
 
 _DRAIN_S = 5
@@ -20,11 +20,11 @@ _DRAIN_S = 5
 
 def wrap(name: str, command: Sequence[str], finder: Finder) -> int:
     """Gives the exit code."""
-    liaison = Liaison(name, finder)
+    control = McpControlClient(name, finder)
     if finder.run:  # Otherwise this is no replay, and the server can start while Steptape is looked for.
-        liaison.greet()
-    if liaison.is_strict:
-        _Wrapper(liaison, None).carry_requests()
+        control.greet()
+    if control.is_strict:
+        _Wrapper(control, None).carry_requests()
         return 0
     try:
         child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -33,11 +33,11 @@ def wrap(name: str, command: Sequence[str], finder: Finder) -> int:
     with signals_passed_to(child):
         try:
             if not finder.run:
-                liaison.greet()
+                control.greet()
         except BaseException:
             child.kill()
             raise
-        return _serve(_Wrapper(liaison, child.stdin), child)
+        return _serve(_Wrapper(control, child.stdin), child)
 
 
 def _serve(wrapper: "_Wrapper", child: "subprocess.Popen[bytes]") -> int:
@@ -86,8 +86,8 @@ class _Pipe:
 
 
 class _Wrapper:
-    def __init__(self, liaison: Liaison, server_input: IO[bytes] | None) -> None:
-        self._liaison = liaison
+    def __init__(self, control: McpControlClient, server_input: IO[bytes] | None) -> None:
+        self._control = control
         self._server_input = server_input
         self._server = _Pipe(server_input.fileno()) if server_input else None
         self._client = _Pipe(sys.stdout.fileno())
@@ -113,40 +113,40 @@ class _Wrapper:
     def give_up(self, problem: str) -> None:
         for request_id in list(self._open):
             if request := self._open.pop(request_id, None):
-                self._liaison.end(request.step, request.line, b"", request.latency_ms, problem)
+                self._control.end(request.step, request.line, b"", request.latency_ms, problem)
 
     def _from_client(self, line: bytes) -> None:
         message = mcp.read(line)
         if cancelled := message.cancels:
             self._cancel(cancelled)
-        verdict = self._liaison.begin(line, message)
-        if isinstance(verdict, Verdict):
-            self._act(line, message, verdict)
+        instruction = self._control.begin(line, message)
+        if isinstance(instruction, Instruction):
+            self._act(line, message, instruction)
         else:
             self._waiting.add(message.id)
-            _in_background(lambda: self._act_later(line, message, verdict))
+            _in_background(lambda: self._act_later(line, message, instruction))
 
     def _cancel(self, request_id: str) -> None:
         self._waiting.discard(request_id)
         if request := self._open.pop(request_id, None):
-            self._liaison.end(request.step, request.line, b"", request.latency_ms)
+            self._control.end(request.step, request.line, b"", request.latency_ms)
 
     def _act_later(self, line: bytes, message: mcp.Message, pending: Pending) -> None:
         self._act(line, message, pending(lambda: message.id in self._waiting))
         self._waiting.discard(message.id)
 
-    def _act(self, line: bytes, message: mcp.Message, verdict: Verdict) -> None:
-        if verdict.answer:
-            self._client.write(verdict.answer)
-        elif verdict.answer is None and self._server:
-            if verdict.step and message.is_recorded:
-                self._open[message.id] = _Open(verdict.step, line, time.perf_counter())
+    def _act(self, line: bytes, message: mcp.Message, instruction: Instruction) -> None:
+        if instruction.answer:
+            self._client.write(instruction.answer)
+        elif instruction.answer is None and self._server:
+            if instruction.step and message.is_recorded:
+                self._open[message.id] = _Open(instruction.step, line, time.perf_counter())
             self._server.write(line)
 
     def _from_server(self, line: bytes) -> None:
         message = mcp.read(line)
         if message.is_response and (request := self._open.pop(message.id, None)):
-            line = self._liaison.end(request.step, request.line, line, request.latency_ms)
+            line = self._control.end(request.step, request.line, line, request.latency_ms)
         if message.is_response or message.method or mcp.is_batch(line):
             self._client.write(line)
         elif line.strip():  # a stray print, which some clients take for a broken connection

@@ -18,18 +18,18 @@ _TIMEOUT_S = 5
 _REST_S = 60
 
 
-class Verdict(NamedTuple):
+class Instruction(NamedTuple):
     answer: bytes | None = None
     """What the client gets, with the server not asked. Empty for nothing at all."""
     step: str | None = None
     """Set if Steptape wants to hear how the request ends."""
 
 
-Pending = Callable[[Callable[[], bool]], Verdict]
-"""Waits for a verdict, for as long as its argument says that the client still wants one."""
+Pending = Callable[[Callable[[], bool]], Instruction]
+"""Waits for an instruction, for as long as its argument says that the client still wants one."""
 
 
-class Liaison:
+class McpControlClient:
     def __init__(self, name: str, finder: Finder) -> None:
         self._name, self._finder = name, finder
         self._headers = {mcp.CONNECTION_HEADER: os.urandom(8).hex()}
@@ -47,12 +47,12 @@ class Liaison:
         if self.is_strict:
             output.note(f"this is a replay, so the MCP server {self._name} is not started.")
 
-    def begin(self, line: bytes, message: mcp.Message) -> Verdict | Pending:
+    def begin(self, line: bytes, message: mcp.Message) -> Instruction | Pending:
         try:
             channel, reply = self._open("begin", line)
             if reply.chunked and reply.status == 200:
                 return lambda is_wanted: self._wait(reply, message, is_wanted)
-            return self._verdict(channel.read(reply))
+            return self._instruction(channel.read(reply))
         except SteptapeError as error:
             return self._alone(line, message, error)
 
@@ -70,22 +70,22 @@ class Liaison:
             return reply
         return answer.encode() if answer else reply
 
-    def _wait(self, reply: HTTPResponse, message: mcp.Message, is_wanted: Callable[[], bool]) -> Verdict:
+    def _wait(self, reply: HTTPResponse, message: mcp.Message, is_wanted: Callable[[], bool]) -> Instruction:
         body = b""
         try:
             with reply:
                 while is_wanted() and (chunk := reply.read1()):
                     body = (body + chunk).lstrip()
-            return self._verdict(json.loads(body)) if is_wanted() else Verdict(b"")
+            return self._instruction(json.loads(body)) if is_wanted() else Instruction(b"")
         except (OSError, ValueError, HTTPException):
-            return Verdict(_refusal(message, "Steptape went away while this call was waiting for it."))
+            return Instruction(_refusal(message, "Steptape went away while this call was waiting for it."))
 
-    def _verdict(self, said: dict[str, Any]) -> Verdict:
+    def _instruction(self, said: dict[str, Any]) -> Instruction:
         answer = self._heard(said).get("answer")
         if answer and said.get("refusal"):
             what = "THE REPLAY DOES NOT COVER" if said["refusal"] == "replay" else "refused a request to"
             output.note(f"{what} the MCP server {self._name}. {mcp.read(answer.encode()).failure}")
-        return Verdict(None if answer is None else answer.encode(), said.get("step"))
+        return Instruction(None if answer is None else answer.encode(), said.get("step"))
 
     def _heard(self, said: dict[str, Any]) -> dict[str, Any]:
         self._guarded = bool(said.get("guarded"))
@@ -94,14 +94,14 @@ class Liaison:
             output.note(f"Steptape answers now, and records the MCP server {self._name}.")
         return said
 
-    def _alone(self, line: bytes, message: mcp.Message, error: SteptapeError) -> Verdict:
+    def _alone(self, line: bytes, message: mcp.Message, error: SteptapeError) -> Instruction:
         must_refuse = self._must_refuse(error)
         may_act = self.is_strict or message.method == mcp.CALL_TOOL or mcp.ambiguity(line)
         if must_refuse and may_act:
-            return Verdict(
+            return Instruction(
                 _refusal(message, f"Steptape cannot check this request, so it is refused. {error}")
             )
-        return Verdict()
+        return Instruction()
 
     def _must_refuse(self, error: SteptapeError) -> bool:
         """A server that turns the wrapper away may have rules, and has not said."""

@@ -84,6 +84,7 @@ def test_an_uploads_boundary_does_not_matter():
         ("dates", "Friday, December 25, 2026 at 9:05 AM", "Saturday, May 1st, 2027 at 11:15 PM"),
         ("dates", "Fri, 25 Dec 2026 12:47:28 GMT", "Sat, 2 Jan 2027 01:02:03 GMT"),
         ("dates", "Fri Dec 25 12:47:28 UTC 2026", "Sat Jan  2 01:02:03 UTC 2027"),
+        ("dates", "2026-12-24 (Thursday)", "2026-12-25 (Friday)"),
         ("dates", "25.12.2026", "1/2/2027"),
         ("dates", "2026年12月25日", "2027年1月2日"),
         ("uuids", "0b9e6c1e-58d0-4c3e-9d55-0e6a1f3b7a42", "7F1D2C3B4A5948678594A3B2C1D0E9F8"),
@@ -96,6 +97,11 @@ def test_ready_made_patterns(name, then, now):
     assert first_difference(recorded, received, Ignore()).covered_by == (name,)
     assert first_difference(recorded, received, Ignore([name])) is None
     assert first_difference(recorded, chat(result=f"Made {now} for 4"), Ignore([name])).covered_by == ()
+
+
+def test_only_a_weekday_in_brackets_is_part_of_a_date():
+    recorded, received = chat(result="2026-12-24 (Sunny)"), chat(result="2026-12-24 (Monsoon)")
+    assert first_difference(recorded, received, Ignore(["dates"])).covered_by == ()
 
 
 def test_a_difference_deep_in_a_long_text_is_what_is_shown():

@@ -1,6 +1,5 @@
 """What each step of a session did, as its app saw it, without ids or timing."""
 
-import re
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
@@ -10,8 +9,7 @@ from steptape.tracer import jsontext, matching
 from steptape.tracer.conversation import Media, Message, Reply, Request, Text, ToolResult
 from steptape.tracer.formats.base import WireFormat
 from steptape.tracer.records import Exchange, Response, ResultRecord, StepRecord
-
-_ID_OR_FIGURE = re.compile(r"[\w.-]+")
+from steptape.tracer.variation import without_numbered_words
 
 
 class Call(Struct, frozen=True):
@@ -121,7 +119,7 @@ def _answer(
 
 def _outcome(status: int | None, error: str | None) -> str:
     """Providers put request ids and waiting times in their messages."""
-    message = _ID_OR_FIGURE.sub(lambda word: "#" if re.search(r"\d", word[0]) else word[0], error or "")
+    message = without_numbered_words(error or "")
     return f"error {status or ''}".strip() + (f": {message}" if message else "")
 
 

@@ -15,32 +15,11 @@ from steptape.tracer.conversation import Media, Opaque, Part, Reasoning, Request
 from steptape.tracer.errors import InputError, UnreadableError
 from steptape.tracer.formats import registry
 from steptape.tracer.formats.base import WireFormat
+from steptape.tracer.variation import READY_MADE
 
 Form = dict[str, Any]
 """A request as plain JSON values, without whatever cannot change its answer."""
 
-_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.?"
-_WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]{0,6},? +)?"
-_DAY = r"\d{1,2}(?:st|nd|rd|th)?"
-_TIME = r"\d{1,2}:\d{2}(?::\d{2}(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?(?: ?(?:Z|UTC|GMT|[+-]\d{2}:?\d{2}))?"
-_DATE = "|".join(
-    (
-        r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}",
-        r"\d{1,2}[-/.]\d{1,2}[-/.]\d{4}",
-        r"\d{4}年\d{1,2}月\d{1,2}日",
-        rf"{_MONTH} +{_DAY}(?: {_TIME})?,? \d{{4}}",
-        rf"{_DAY} {_MONTH},? \d{{4}}",
-    )
-)
-_PATH_REST = r"""[^\s"'`<>|,;:)\]}]+"""
-READY_MADE = {
-    "dates": rf"{_WEEKDAY}(?:{_DATE})(?:(?:T|,? | at ){_TIME})?|{_TIME}",
-    "uuids": r"(?i:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b[0-9a-f]{32}\b)",
-    "tmp-paths": (
-        rf"(?:/private)?(?:/var/folders|/var/tmp|/tmp)/{_PATH_REST}"
-        rf"""|(?i:[a-z]:[\\/]+(?:[^\\/\n"]+[\\/]+)*?temp[\\/]){_PATH_REST}"""
-    ),
-}
 _SHOWN_BEFORE, _SHOWN_AFTER = 60, 100
 _VERSION = re.compile(r"^/v\d\w*(?=/)")  # one base URL has it, and another leaves it out
 _EMPTY: tuple[Any, ...] = (None, "", [], {})

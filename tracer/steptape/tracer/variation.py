@@ -46,7 +46,10 @@ _WEEKDAY = r"(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]{0,6}"
 _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
 _ZONE = r"(?: ?[AaPp][Mm])?(?: ?(?:Z|UTC|GMT|[+-]\d{2}:?\d{2}))?"
 _TIME = rf"\d{{1,2}}:\d{{2}}(?::\d{{2}}(?:[.,]\d+)?)?{_ZONE}"
-_NAMED_DAY = rf"(?:{_WEEKDAY}|(?:星期|周)(?:一|二|三|四|五|六|日|天))"
+_NAMED_DAY = (
+    r"(?:(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs?)?|Fri|Sat(?:ur)?|Sun)(?:day)?"
+    r"|(?:星期|周)(?:一|二|三|四|五|六|日|天))"
+)
 _CALENDAR = "|".join(
     (
         r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}",
@@ -57,26 +60,70 @@ _CALENDAR = "|".join(
     )
 )
 _DATE = rf"(?:{_WEEKDAY},? +)?(?:{_CALENDAR})(?: ?(?:\(|（){_NAMED_DAY}(?:\)|）))?"
-_STAMP = rf"{_DATE}(?:T|,? | at ){_TIME}"
+_AT_TIME = rf"(?:T|,? | at ){_TIME}"
 _CLOCK = r"\b(?:[01]?\d|2[0-3]):[0-5]\d(?::[0-6]\d(?:[.,]\d+)?)?" + _ZONE + r"\b"
 _UUID = r"(?i:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b[0-9a-f]{32}\b)"
 _PATH_REST = r"""[^\s"'`<>|,;:)\]}]+"""
-_TEMPORARY_PATH = (
-    rf"(?:/private)?(?:/var/folders|/var/tmp|/tmp)/{_PATH_REST}"
-    rf"""|(?i:[a-z]:[\\/]+(?:[^\\/\n"]+[\\/]+){{0,16}}?temp[\\/]){_PATH_REST}"""
-)
 
-_IS = r"""(?:\\*["'])?(?: ?[:=] ?| is | )(?:\\*["'])?"""
-_REQUEST_LABEL = rf"(?i:(?:request|trace|span|correlation)[-_ ]?id){_IS}"
+
+def _temporary_path(depth: str) -> str:
+    """`depth` is how many folders may lie between a Windows drive and its Temp."""
+    return (
+        rf"(?:/private)?(?:/var/folders|/var/tmp|/tmp)/{_PATH_REST}"
+        rf"""|(?i:[a-z]:[\\/]+(?:[^\\/\n"]+[\\/]+){depth}?temp[\\/]){_PATH_REST}"""
+    )
+
+
+READY_MADE = {
+    "dates": rf"{_DATE}(?:{_AT_TIME})?|{_TIME}",
+    "uuids": _UUID,
+    "tmp-paths": _temporary_path("*"),
+}
+"""RE2 patterns, by the names that a replay's `ignore` takes. Users' tapes rely on what each one covers."""
+
+_QUOTE = r"""(?:\\*["'])?"""
+_EQUALS = rf"{_QUOTE} ?[:=] ?{_QUOTE}"
+_IS = rf"(?:{_EQUALS}|{_QUOTE}(?: is | ){_QUOTE})"
+_REQUEST_NAME = r"(?i:(?:request|trace|span|correlation)[-_ ]?id)"
 _MOMENT_LABEL = rf"(?:(?i:time|timestamp|\bts|epoch|now|created|updated|date)|_at|At){_IS}"
-_TAKEN_LABEL = rf"(?i:took|elapsed|duration|latency)(?:_?[A-Za-z]+)?{_IS}"
-_LABEL = re.compile(f"{_REQUEST_LABEL}|{_MOMENT_LABEL}|{_TAKEN_LABEL}".encode())
+_TAKEN_LABEL = (
+    r"(?i:took|elapsed|duration|latency|(?:response|execution|processing|generation|query|wall)[-_ ]?time)"
+    rf"(?:_?[A-Za-z]+)?{_IS}"
+)
+_LABEL = re.compile(f"{_REQUEST_NAME}{_IS}|{_MOMENT_LABEL}|{_TAKEN_LABEL}".encode())
+
+_REQUEST_ID = "|".join(
+    (
+        rf"{_REQUEST_NAME}{_EQUALS}[\w+/=-]+(?:[.:][\w+/=-]+)*",
+        rf"{_REQUEST_NAME}{_IS}[\w-]*\d[\w-]*",  # in a sentence, only a digit tells the id from the next word
+        r"\breq_[0-9A-Za-z]{8,}",
+    )
+)
+_CLOCK_READING = "|".join(
+    (
+        _DATE + _AT_TIME,
+        _CLOCK,
+        rf"{_MOMENT_LABEL}1\d{{9,18}}(?:\.\d+)?",
+        rf"{_TAKEN_LABEL}\d+(?:\.\d+)?",
+        r"\bin \d+\.\d+ ?(?:m?s|seconds)\b",  # how test runners and compilers end
+    )
+)
+# Facts that look like a request id or a clock: a pull request, a cursor, a file's line and column.
+_LOOKALIKE = "|".join(
+    (
+        r"(?i:(?:pull|merge)[-_ ]?request)",
+        rf"(?i:cursor|page_?token){_EQUALS}{_DATE}{_AT_TIME}",
+        r"\.[a-z]{1,4}:\d+:\d+",
+    )
+)
+_is_lookalike = re.compile(_LOOKALIKE.encode()).fullmatch
 
 # Where two patterns match at one place, the earlier wins.
 _PATTERNS = (
-    (Kind.PATHS, _TEMPORARY_PATH),
-    (Kind.REQUEST_IDS, rf"{_REQUEST_LABEL}[\w-]*\d[\w-]*|\breq_[0-9A-Za-z]{{8,}}"),
-    (Kind.CLOCKS, rf"{_STAMP}|{_CLOCK}|{_MOMENT_LABEL}1\d{{9,18}}(?:\.\d+)?|{_TAKEN_LABEL}\d+(?:\.\d+)?"),
+    (Kind.PATHS, _temporary_path("{0,16}")),  # with no bound, each URL starts a search to its line's end
+    (Kind.REQUEST_IDS | Kind.CLOCKS, _LOOKALIKE),
+    (Kind.REQUEST_IDS, _REQUEST_ID),
+    (Kind.CLOCKS, _CLOCK_READING),
     (Kind.DATES, _DATE),
     (Kind.IDS, rf"{_UUID}|[0-9A-Za-z]{{16,}}"),
     (Kind.COUNTERS, r"\d+(?:[.,]\d+)*"),
@@ -87,6 +134,7 @@ _CHUNK_BYTES = 2048
 _MAX_CHUNKS, _MAX_SPANS = 8192, 256
 _known: dict[tuple[int, int], "array[int]"] = {}
 
+_TOKEN = re.compile(r"[\w.-]+")
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _WORD = re.compile(r"\d{3,}|[A-Z]{5,}|(?=.*[aeiouy])(?!.*[^aeiouy]{4}).{3,}|[A-Z][aeiouy]|Id|Of|In")
 _HEX = re.compile(r"[0-9a-f]{16,}|[0-9A-F]{16,}")
@@ -100,6 +148,11 @@ def stable(text: str, kinds: Kind) -> str:
 def stable_fingerprint(text: str, kinds: Kind) -> int:
     """A signed 64-bit number, the same for texts that differ only in these kinds."""
     return xxhash.xxh3_64_intdigest(_stable_bytes(text, kinds)) - 2**63
+
+
+def without_numbered_words(text: str) -> str:
+    """Coarser than `stable`, for a provider's error: each word that holds a digit becomes `MARK`."""
+    return _TOKEN.sub(lambda word: MARK if re.search(r"\d", word[0]) else word[0], text)
 
 
 def is_random_id(text: str) -> bool:
@@ -151,12 +204,20 @@ def _varying(data: bytes, kinds: Kind) -> Iterator[int]:
     for found in pattern.finditer(data) if pattern else ():
         start, end = found.span()
         text = data[start:end]
-        if label := _LABEL.match(text):
-            start += label.end()
-        elif len(text) >= 16 and text.isalnum() and Kind.IDS in kinds and not _is_random(text.decode()):
-            yield from (start + edge for edge in _varying(text, kinds & ~Kind.IDS))
-            continue
-        yield from (start, end)
+        if mistaken := _mistaken_for(text, kinds):
+            yield from (start + edge for edge in _varying(text, kinds & ~mistaken))
+        else:
+            label = _LABEL.match(text)
+            yield from (start + label.end() if label else start, end)
+
+
+def _mistaken_for(text: bytes, kinds: Kind) -> Kind | None:
+    """The chosen kinds that a match only looks like. RE2 cannot look behind, so this is asked afterwards."""
+    if _is_lookalike(text):
+        return kinds & (Kind.REQUEST_IDS | Kind.CLOCKS)
+    if len(text) >= 16 and text.isalnum() and Kind.IDS in kinds and not _is_random(text.decode()):
+        return Kind.IDS
+    return None
 
 
 @cache
@@ -164,7 +225,7 @@ def _pattern(kinds: Kind) -> Any:
     """RE2 passes over plain text in linear time, and many times faster than `re`."""
     options = re2.Options()
     options.never_capture = True
-    chosen = "|".join([pattern for kind, pattern in _PATTERNS if kind in kinds])
+    chosen = "|".join([pattern for kind, pattern in _PATTERNS if kind & kinds])
     return re2.compile(chosen.encode(), options) if chosen else None
 
 

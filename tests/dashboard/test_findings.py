@@ -46,9 +46,17 @@ def test_repeats_ignore_spacing_and_key_order_and_point_at_the_first_repeat():
     assert find(steps) == [Finding("repeats", "1", "lookup", 3)]
 
 
+def test_repeats_see_through_request_ids_and_times_in_results():
+    steps = loop([f'{{"orders": [], "request_id": "r-{n}", "at": "10:00:0{n}"}}' for n in range(3)])
+    assert find(steps) == [Finding("repeats", "1", "lookup", 3)]
+
+
 @pytest.mark.parametrize(
     "steps",
     [
+        pytest.param(
+            loop(["none"] * 3, [f'{{"request_id": "r-{n}"}}' for n in range(3)]), id="ids in the arguments"
+        ),
         pytest.param(loop(["10%", "60%", "done"]), id="a poll that makes progress"),
         pytest.param(loop(["same"] * 3, turns=[0, 1, 2, 2]), id="once in each turn"),
         pytest.param(

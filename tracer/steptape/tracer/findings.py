@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct, structs
 
 from steptape.tracer.jsontext import canonical
+from steptape.tracer.loops import result_fingerprint
 from steptape.tracer.records import CallRecord, ResultRecord, StepRecord
 from steptape.tracer.sizes import text_size, tokens_in
 
@@ -102,14 +103,20 @@ def _stops(steps: Sequence[StepRecord]) -> Iterator[Finding]:
 
 def _repeats(calls: Sequence[_Call]) -> Iterator[Finding]:
     """A poll whose result changes is no repeat, and nor is a call made again for a new query."""
-    same: defaultdict[object, list[_Call]] = defaultdict(list)
+    asked: defaultdict[object, list[tuple[_Call, str]]] = defaultdict(list)
     for one in calls:
         if one.result:
             place = one.step.agent_id, one.step.turn_index
-            same[place, one.call.name, canonical(one.call.arguments), one.result.text].append(one)
-    for group in same.values():
-        if len(group) >= MIN_REPEATS:
-            yield Finding("repeats", group[1].step.id, group[1].call.name, len(group))
+            asked[place, one.call.name, canonical(one.call.arguments)].append((one, one.result.text))
+    for answers in asked.values():
+        if len(answers) < MIN_REPEATS:  # as for most calls, whose results then need no search
+            continue
+        same: defaultdict[int, list[_Call]] = defaultdict(list)
+        for one, text in answers:
+            same[result_fingerprint(text)].append(one)
+        for group in same.values():
+            if len(group) >= MIN_REPEATS:
+                yield Finding("repeats", group[1].step.id, group[1].call.name, len(group))
 
 
 def _continuations(steps: Sequence[StepRecord]) -> Iterator[tuple[StepRecord, StepRecord]]:

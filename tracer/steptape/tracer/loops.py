@@ -8,8 +8,11 @@ from msgspec import Struct
 from steptape.tracer.conversation import Media
 from steptape.tracer.hashing import fingerprint
 from steptape.tracer.records import ResultRecord
+from steptape.tracer.variation import Kind, stable_fingerprint
 
 LONGEST_CYCLE = 12
+MAX_SEARCHED_CHARS = 256 * 1024
+"""A longer result is compared as it is: searching a huge log for its times would hold up other requests."""
 
 
 class Streaks(Struct, frozen=True, omit_defaults=True):
@@ -41,6 +44,13 @@ class Loop(Struct, frozen=True):
     description: str
 
 
+def result_fingerprint(text: str) -> int:
+    """The same for results that differ only in request ids and times. Any other change is progress."""
+    if len(text) > MAX_SEARCHED_CHARS:
+        return fingerprint(text)
+    return stable_fingerprint(text, Kind.REQUEST_IDS | Kind.CLOCKS)
+
+
 def advance(
     streaks: Streaks, calls: Sequence[Call], results: Sequence[ResultRecord], media: Sequence[Media]
 ) -> Streaks:
@@ -48,8 +58,8 @@ def advance(
     if not results:
         return streaks
     call_at = {call.position: call for call in calls}
-    texts = sorted([(call_at[result.position].signature, result.text) for result in results])
-    step = fingerprint(texts, media)
+    answers = [(call_at[result.position].signature, result_fingerprint(result.text)) for result in results]
+    step = fingerprint(sorted(answers), media)
     before = (*streaks.matches, 0)
     matches = [before[lag] + 1 if earlier == step else 0 for lag, earlier in enumerate(streaks.recent)]
     failures = dict(streaks.failures)

@@ -42,7 +42,10 @@ class Rates(Struct, frozen=True):
 
 
 class _Listing(Struct, frozen=True):
-    """A model's list prices at one time, with the token rates worked out for each size of input."""
+    """A model's list prices at one time, with the token rates worked out for each size of input.
+
+    genai-prices' own sum checks the whole listing on each call, and takes about a hundred times as long.
+    """
 
     provider: "Provider"
     prices: "ModelPrice"
@@ -196,11 +199,9 @@ def _tiers(prices: "ModelPrice") -> tuple[tuple[int, Rates], ...]:
 
 
 def _rate(price: Any, input_tokens: int) -> float | None:
-    if not hasattr(price, "tiers"):
-        return None if price is None else float(price)
-    return float(
-        next((tier.price for tier in reversed(price.tiers) if input_tokens > tier.start), price.base)
-    )
+    from genai_prices.types import calc_unit_price
+
+    return None if price is None else float(calc_unit_price(price, 1, input_tokens, per=1))
 
 
 def _variant(document: Any, reported: dict[str, Any]) -> tuple[str | None, str | None]:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from steptape.tracer.formats import sse as framing
+from steptape.tracer.formats.reader import MAX_EVENT_BYTES
 from steptape.tracer.formats.registry import by_name
 from tests.formats import samples as s
 from tests.formats.samples import ANTHROPIC, APIS, CHAT, GEMINI, RESPONSES, read, sse
@@ -89,7 +89,7 @@ def test_a_reply_in_another_format_is_unreadable(api):
 @pytest.mark.parametrize("opening", [b"data: ", b'{"a":"'])
 def test_past_the_size_limit_bytes_are_passed_on_unread(opening):
     reader, megabyte = by_name(CHAT).reader(200), b"a" * 2**20
-    chunks = [opening] + [megabyte] * (framing.MAX_EVENT_BYTES // 2**20 + 1)
+    chunks = [opening] + [megabyte] * (MAX_EVENT_BYTES // 2**20 + 1)
     frames = [frame for chunk in chunks for frame in reader.feed(chunk)]
     assert kinds(frames) == "unreadable unreadable"
     assert sum(len(frame.raw) for frame in frames) == sum(map(len, chunks))

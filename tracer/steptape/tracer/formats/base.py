@@ -22,6 +22,26 @@ class Frame(Struct, frozen=True, gc=False):
     kind: FrameKind
 
 
+class Framer(Protocol):
+    """How one stream is cut into events: as server-sent events, JSON lines or binary messages."""
+
+    @property
+    def pending(self) -> bytearray:
+        """What was fed after the last whole event."""
+
+    def sniff(self, chunk: bytes) -> bool | None:
+        """Whether the body is such a stream, or None to be asked again with its next chunk."""
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The events that are now whole, with every byte kept. It is fed the sniffed chunks too."""
+
+    def flush(self) -> bytes:
+        """Give up what is pending."""
+
+    def read_event(self, raw: bytes) -> tuple[bytes, bytes]:
+        """An event's name and JSON, each empty if it has none. May raise UnreadableError."""
+
+
 class ReplyReader(Protocol):
     """Reads one reply from its decoded bytes, however they are cut. Bad bytes never make it raise."""
 

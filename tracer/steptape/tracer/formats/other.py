@@ -52,13 +52,13 @@ class OtherReader:
         self._status = status
         self._billed = method == "POST" and not counts_tokens(path) and not _STORED.search(path)
         self._framed = path.endswith("converse-stream")  # binary frames, with JSON inside
-        self._sniffer: sse.Sniffer | None = sse.Sniffer()
+        self._sniffer: sse.Framer | None = sse.Framer()
         self._head = bytearray()
         self._tail = bytearray()
 
     def feed(self, chunk: bytes) -> list[Frame]:
-        if self._sniffer and (verdict := self._sniffer.feed(chunk[:_WINDOW])) is not None:
-            self._sniffer, self.is_stream = None, verdict
+        if self._sniffer and (is_stream := self._sniffer.sniff(chunk[:_WINDOW])) is not None:
+            self._sniffer, self.is_stream = None, is_stream
         room = _WINDOW - len(self._head)
         self._head += chunk[:room]
         self._tail += chunk[max(room, len(chunk) - _WINDOW) :]

@@ -1,4 +1,4 @@
-"""What all reply readers share: framing, error bodies, and never raising on bad bytes."""
+"""What all reply readers share: events or a whole body, error bodies, and never raising on bad bytes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -8,18 +8,19 @@ from msgspec.structs import replace
 
 from steptape.tracer.conversation import Message, Reasoning, Reply, Text, ToolCall
 from steptape.tracer.errors import UnreadableError
-from steptape.tracer.formats import sse
-from steptape.tracer.formats.base import Document, Frame, FrameKind
+from steptape.tracer.formats.base import Document, Frame, FrameKind, Framer
 from steptape.tracer.formats.values import MISSHAPEN, json_text, label, mapping
 from steptape.tracer.jsontext import canonical, loads
 
 MAX_ERROR_CHARS = 2000
+MAX_EVENT_BYTES = 64 * 1024 * 1024
+"""The most that is held of one event, or of a body that is not a stream. The rest is relayed unread."""
 
 
 class Reader(ABC):
-    """A `ReplyReader`. A format supplies the reading of one event, of a whole body, and of what has come."""
+    """A `ReplyReader`. A format supplies its framer, and reads one event, a whole body, and what has come."""
 
-    def __init__(self, status: int) -> None:
+    def __init__(self, status: int, framer: Framer) -> None:
         self.is_stream = False
         self.complete = False
         self.ended = False
@@ -29,8 +30,8 @@ class Reader(ABC):
         self._unreadable = False
         self._too_large = False
         self._closed = False
-        self._sniffer: sse.Sniffer | None = sse.Sniffer()
-        self._framer = sse.Framer()
+        self._sniffed = False
+        self._framer = framer
         self._body = bytearray()
         self._whole_reply: Reply | None = None
         """Of a body that is not a stream, which is assembled as soon as it has been read."""
@@ -52,10 +53,10 @@ class Reader(ABC):
         if not self.is_stream:
             self._body += chunk
             if not self._stream_begins(chunk):
-                return self._give_up() if len(self._body) > sse.MAX_EVENT_BYTES else []
+                return self._give_up() if len(self._body) > MAX_EVENT_BYTES else []
             chunk = self._take_body()
         frames = list(map(self._event_frame, self._framer.feed(chunk)))
-        return frames + self._give_up() if len(self._framer.pending) > sse.MAX_EVENT_BYTES else frames
+        return frames + self._give_up() if len(self._framer.pending) > MAX_EVENT_BYTES else frames
 
     def close(self) -> list[Frame]:
         if self._closed or self._too_large:
@@ -79,8 +80,8 @@ class Reader(ABC):
         return reply
 
     def _stream_begins(self, chunk: bytes) -> bool:
-        if self._sniffer and (verdict := self._sniffer.feed(chunk)) is not None:
-            self._sniffer, self.is_stream = None, verdict
+        if not self._sniffed and (is_stream := self._framer.sniff(chunk)) is not None:
+            self._sniffed, self.is_stream = True, is_stream
         return self.is_stream
 
     def _take_body(self) -> bytes:
@@ -95,9 +96,9 @@ class Reader(ABC):
     def _event_frame(self, raw: bytes) -> Frame:
         name = data = b""
         try:
-            if len(raw) > sse.MAX_EVENT_BYTES:
+            if len(raw) > MAX_EVENT_BYTES:
                 raise UnreadableError("the event is too large")
-            name, data = sse.read_event(raw)
+            name, data = self._framer.read_event(raw)
             if not data:
                 return Frame(raw, "other")
             if data == b"[DONE]":

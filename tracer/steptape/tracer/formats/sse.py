@@ -7,33 +7,50 @@ from typing import Any
 from steptape.tracer.errors import UnreadableError
 from steptape.tracer.jsontext import dumps_exact
 
-MAX_EVENT_BYTES = 64 * 1024 * 1024
-"""The most that is held of one event, or of a body that is not a stream. The rest is relayed unread."""
-
 _OPENINGS = (b"data:", b"event:", b":", b"id:", b"retry:")
 _BLANK_LINE = re.compile(rb"\n\n|\n\r\n?|\r\r\n?")
 _IGNORED_LINE = re.compile(rb"[\w-]*:|(?:data|event|id|retry|\s*)$")
 
 
-class Sniffer:
-    """Tells an event stream from any other body by its first bytes, since content-type can lie."""
+def read_event(raw: bytes) -> tuple[bytes, bytes]:
+    """An event's name and data, each empty if it has none.
 
-    def __init__(self) -> None:
-        self._head = b""
-
-    def feed(self, chunk: bytes) -> bool | None:
-        """Whether the body is an event stream, or None while it is too early to say."""
-        head = self._head = (self._head + chunk).lstrip(BOM_UTF8 + b" \t\r\n")[:6]
-        if head.startswith(_OPENINGS):
-            return True
-        return None if any(opening.startswith(head) for opening in _OPENINGS) else False
+    A line that is no field counts as data: Gemini breaks off a stream with bare JSON, which its SDK reads.
+    """
+    if raw[:5] == b"data:" and raw[raw.find(b"\n") :] == b"\n\n" and b"\r" not in raw:
+        return b"", raw[5:].strip()  # One line, as nearly all of a Chat Completions stream is.
+    name, data, bare = b"", [], False
+    for line in raw.removeprefix(BOM_UTF8).splitlines():
+        if not line:
+            continue
+        if line[:5] == b"data:":
+            data.append(line[5:])
+        elif line[:6] == b"event:":
+            name = line[6:].strip()
+        elif not _IGNORED_LINE.match(line):
+            data.append(line)
+            bare = True
+    joined = b"\n".join(data).strip()
+    if bare and not joined.startswith(b"{"):
+        raise UnreadableError("a line of the stream is not a server-sent event")
+    return name, joined
 
 
 class Framer:
     """Cuts a stream into events, each with its blank line, in linear time however the bytes arrive."""
 
+    read_event = staticmethod(read_event)
+
     def __init__(self) -> None:
         self.pending = bytearray()
+        self._head = b""
+
+    def sniff(self, chunk: bytes) -> bool | None:
+        """By the first bytes, since content-type can lie."""
+        head = self._head = (self._head + chunk).lstrip(BOM_UTF8 + b" \t\r\n")[:6]
+        if head.startswith(_OPENINGS):
+            return True
+        return None if any(opening.startswith(head) for opening in _OPENINGS) else False
 
     def feed(self, chunk: bytes) -> list[bytes]:
         if self.pending or b"\r" in chunk:
@@ -75,30 +92,6 @@ class Framer:
 def _is_one_crlf_line(chunk: bytes) -> bool:
     """How nearly every chunk of a Gemini stream comes, so it is spared the search."""
     return chunk.endswith(b"\r\n\r\n") and chunk.find(b"\r") + 1 == chunk.find(b"\n") == len(chunk) - 3
-
-
-def read_event(raw: bytes) -> tuple[bytes, bytes]:
-    """An event's name and data, each empty if it has none.
-
-    A line that is no field counts as data: Gemini breaks off a stream with bare JSON, which its SDK reads.
-    """
-    if raw[:5] == b"data:" and raw[raw.find(b"\n") :] == b"\n\n" and b"\r" not in raw:
-        return b"", raw[5:].strip()  # One line, as nearly all of a Chat Completions stream is.
-    name, data, bare = b"", [], False
-    for line in raw.removeprefix(BOM_UTF8).splitlines():
-        if not line:
-            continue
-        if line[:5] == b"data:":
-            data.append(line[5:])
-        elif line[:6] == b"event:":
-            name = line[6:].strip()
-        elif not _IGNORED_LINE.match(line):
-            data.append(line)
-            bare = True
-    joined = b"\n".join(data).strip()
-    if bare and not joined.startswith(b"{"):
-        raise UnreadableError("a line of the stream is not a server-sent event")
-    return name, joined
 
 
 def write_event(data: Any, name: str | None = None) -> bytes:

@@ -4,6 +4,7 @@ from typing import Any
 
 from steptape.tracer.conversation import Message, Part, Reply, ToolCall
 from steptape.tracer.errors import UnreadableError
+from steptape.tracer.formats import sse
 from steptape.tracer.formats.anthropic.request import is_app_call, read_call, read_content
 from steptape.tracer.formats.base import Document, FrameKind
 from steptape.tracer.formats.reader import Reader, unlisted
@@ -49,7 +50,7 @@ class _Block:
 
 class AnthropicReader(Reader):
     def __init__(self, status: int) -> None:
-        super().__init__(status)
+        super().__init__(status, sse.Framer())
         self._message: Document = {}
         self._usage: Document = {}
         self._blocks: list[_Block] = []

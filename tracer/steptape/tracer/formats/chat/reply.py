@@ -3,6 +3,7 @@
 from typing import Any
 
 from steptape.tracer.conversation import Reply, ToolCall
+from steptape.tracer.formats import sse
 from steptape.tracer.formats.base import Document, FrameKind
 from steptape.tracer.formats.chat.deltas import Choice
 from steptape.tracer.formats.chat.request import read_assistant, read_calls
@@ -15,7 +16,7 @@ _HEAD_FIELDS = ("id", "model", "created", "service_tier", "system_fingerprint")
 
 class ChatReader(Reader):
     def __init__(self, status: int) -> None:
-        super().__init__(status)
+        super().__init__(status, sse.Framer())
         self._document: Document = {}
         self._choices: dict[int, Choice] = {}
         self._named = False

@@ -4,6 +4,7 @@ from itertools import groupby
 from typing import Any
 
 from steptape.tracer.conversation import Reply
+from steptape.tracer.formats import sse
 from steptape.tracer.formats.base import Document, FrameKind
 from steptape.tracer.formats.gemini.partial import add_pieces, is_partial
 from steptape.tracer.formats.gemini.request import continuation_token, read_model_turn, read_parts, repeated
@@ -80,7 +81,7 @@ def _has_call(chunk: Document) -> bool:
 
 class GeminiReader(Reader):
     def __init__(self, status: int) -> None:
-        super().__init__(status)
+        super().__init__(status, sse.Framer())
         self._fields: Document = {}
         self._usage: Document = {}
         self._candidates: dict[Any, _Candidate] = {}

@@ -4,6 +4,7 @@ from typing import Any
 
 from steptape.tracer.conversation import Message, Reply, ToolCall
 from steptape.tracer.errors import UnreadableError
+from steptape.tracer.formats import sse
 from steptape.tracer.formats.base import Document, FrameKind
 from steptape.tracer.formats.reader import Reader, unlisted
 from steptape.tracer.formats.responses.items import ItemReader, is_app_call, read_call
@@ -47,7 +48,7 @@ class _Item:
 
 class ResponsesReader(Reader):
     def __init__(self, status: int) -> None:
-        super().__init__(status)
+        super().__init__(status, sse.Framer())
         self._response: Document = {}
         self._items: list[_Item] = []
         self._places: dict[Any, _Item] = {}

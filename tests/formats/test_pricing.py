@@ -59,12 +59,7 @@ def test_unknown_prices_are_none():
     assert cost(CACHED, None) is None
     assert cost(Usage(input_tokens=10, cache_read_tokens=90), "gpt-4o") is None
     assert cost(CACHED, "gpt-4o", provider="anthropic") is None
-    assert cost(CACHED, "no-such-model", requested_model="nor-this") is None
-
-
-def test_a_reply_that_names_an_unpriced_model_costs_what_was_asked_for():
-    assert cost(CACHED, "prod-eu-1", requested_model="gpt-4o") == cost(CACHED, "gpt-4o")
-    assert cost(CACHED, "gpt-4o-mini", requested_model="gpt-4o") == cost(CACHED, "gpt-4o-mini")
+    assert cost(CACHED, "no-such-model", requested_model="gpt-4o") is None
     assert cost(CACHED, "gpt-4o-2099-01-01", requested_model="gpt-4o") == cost(CACHED, "gpt-4o") > 0
 
 

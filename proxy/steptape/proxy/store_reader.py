@@ -1,4 +1,4 @@
-"""The reads of the store that requests wait for. They have threads of their own, which no slow work shares."""
+"""The reads of the store that requests wait for. No slow work shares their threads."""
 
 import asyncio
 import contextlib

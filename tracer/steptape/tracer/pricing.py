@@ -79,10 +79,7 @@ class Pricer:
         api: str | None = None,
         document: Any = None,
     ) -> float | None:
-        """USD at the price of `model`, or else of `requested_model`, or None if neither has one.
-
-        `at` is Unix time, and `document` the `Reply`'s.
-        """
+        """USD, or None if the model has no known price. `at` is Unix time, `document` the `Reply`'s."""
         names = [name for name in (model, requested_model) if name and len(name) <= _MAX_NAME_CHARS]
         reported = mapping(mapping(document).get("usageMetadata" if api == "gemini" else "usage"))
         cost = self._own_cost(usage, names)
@@ -116,6 +113,8 @@ class Pricer:
         variant: tuple[str | None, str | None],
     ) -> float | None:
         for name in names:
+            if name.lower() not in names[0].lower():  # a new snapshot's name holds that of its model
+                break
             if listing := self._listing(provider, name, int(at // 60), variant):
                 itemised = _itemised_cost(listing, usage, api, reported) if _has_extras(reported) else None
                 return listing.charge(usage) if itemised is None else itemised

@@ -16,7 +16,6 @@ from steptape.tracer.conversation import Message, Request, Text, ToolCall
 from steptape.tracer.errors import UnreadableError
 from steptape.tracer.hashing import fingerprint
 from steptape.tracer.tool_names import handoff_target
-from steptape.tracer.variation import is_random_id
 
 WHOLE_LENGTH = 8
 _KEPT_LENGTH = 200
@@ -66,7 +65,7 @@ def evidence_in(request: Request, reply: Message) -> Iterator[HandoffEvidence]:
             if len(task) >= WHOLE_LENGTH:
                 yield HandoffEvidence("tool_argument", task, not (_is_prose(task) and is_telling(task)), name)
     # A summariser quotes older calls too, and may leave out the newest.
-    if calls and is_random_id(calls[0].id or ""):
+    if calls and len(calls[0].id or "") >= WHOLE_LENGTH:
         yield HandoffEvidence("quoted_call", calls[0].id or "")
 
 

@@ -106,7 +106,7 @@ class Said:
         return self.mark(next(iter(self.replies_before(end)), end - 1)) if end else 0
 
     def past(self, earlier: Past | None, known: int) -> Past:
-        """`earlier` is that of the reply that it continues, and has the first `known` messages as they are."""
+        """`earlier` is that of the reply that it continues. It has the first `known` messages already."""
         end, sender = len(self.messages), self.sender
         fresh = [self.mark(index) for index in compared(end) if index >= known]
         seen = [*(earlier.seen if earlier else ()), *fresh]

@@ -92,7 +92,7 @@ class OpenCalls:
                 )
 
     async def claim(self, query: ToolRunQuery) -> Joined | None:
-        """The call that fits best, unless another session's fits as well. No other run of this kind will get it."""
+        """The best call, unless another session's fits as well. No other run of this kind will get it."""
         waiting = await self._waiting(query)
         for closeness, filed, link in waiting:
             rivals = [

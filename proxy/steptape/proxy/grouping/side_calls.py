@@ -1,4 +1,4 @@
-"""Embeddings and the like often come before the model call that shows whose they are, and wait for it here."""
+"""Embeddings and the like wait here for the model call that shows whose they are."""
 
 from collections import Counter
 

@@ -80,17 +80,23 @@ class Settlement:
         self._recorder.record(masking.record(record) if masking else record)
 
     def _cost(self, answered: Answered, usage: Usage) -> float | None:
-        if isinstance(target := answered.admitted.source, Target):
-            with self._faults.survived("pricing"):
-                return self._pricer.cost(
+        """A gateway may name its own deployment, which then costs what was asked for."""
+        target, parsed, requested = answered.admitted.source, answered.parsed, answered.placed.model
+        if not isinstance(target, Target):
+            return None
+        with self._faults.survived("pricing"):
+            for model in (answered.reply.model or requested, requested):
+                cost = self._pricer.cost(
                     usage,
-                    model=answered.reply.model or answered.placed.model,
-                    requested_model=answered.placed.model,
+                    model=model,
+                    requested_model=requested,
                     provider=target.provider,
-                    at=answered.parsed.started_at,
-                    api=answered.parsed.wire.name if answered.parsed.wire else None,
+                    at=parsed.started_at,
+                    api=parsed.wire.name if parsed.wire else None,
                     document=None if usage.estimated else answered.reply.document,
                 )
+                if cost is not None:
+                    return cost
         return None
 
     async def _adopt_side_calls(self, answered: Answered, meters: Sequence[Meter]) -> None:

@@ -110,7 +110,7 @@ class Replays:
         return None
 
     async def answer(self, placed: Placed) -> Recorded | Placed:
-        """The recorded reply, or the request to send live, with a fork's changes. A miss is a RefusalError."""
+        """The recorded reply, or the request to send live with a fork's edits. A miss is a RefusalError."""
         inbound = placed.parsed.inbound
         replay = await self.find(inbound.session or "", inbound.caller)
         if entry := await self._take(replay, list(self._forms(placed.parsed, replay.recording))):

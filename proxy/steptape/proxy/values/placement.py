@@ -1,4 +1,7 @@
-"""Where a step belongs, and what it hands on to the next. The store keeps links, so a new field needs a default."""
+"""Where a step belongs, and what it hands on to the next.
+
+The store keeps links, so a new field needs a default.
+"""
 
 from typing import Literal
 

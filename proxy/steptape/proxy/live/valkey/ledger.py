@@ -25,7 +25,7 @@ _decode = msgspec.msgpack.Decoder(tuple[bool, _Amount, _Amount, float]).decode
 
 
 class _Settlement(Struct, frozen=True):
-    """A dedupe_slot carries one at a time and the meter remembers its last, so sending one again is harmless."""
+    """A slot carries one at a time and the meter remembers its last, so a resend is harmless."""
 
     meter: str
     ticket: str

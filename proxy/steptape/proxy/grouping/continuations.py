@@ -25,7 +25,7 @@ from steptape.tracer.skills import skill_in_prompt
 
 def claim_of(said: Said, now: float) -> Claim:
     added, end = after_last_reply(said.messages), len(said.messages)
-    return Claim(fingerprint(turns.user_text(added)), fingerprint(said.prompt_before(end)[:1]), now)
+    return Claim(fingerprint(turns.user_text(added)), said.mark(end - 1) if end else 0, now)
 
 
 class Continuations:
@@ -44,7 +44,7 @@ class Continuations:
         place = Place(
             context=context,
             previous=link,
-            past=said.past(link.past, index if fit.is_exact and link.past else 0),
+            past=said.past(link.past, index if link.past else 0, is_exact=fit.is_exact),
             reply_key=fit.candidate.lookup.key,
             linked_by=fit.linked_by,
         )

@@ -8,13 +8,14 @@ from msgspec import Struct
 
 from steptape.proxy.grouping.history import Said, compared
 from steptape.proxy.grouping.keys import Lookup
+from steptape.proxy.grouping.vocabulary import words_shared
 from steptape.proxy.values.placement import Link, Past
 from steptape.tracer.variation import is_random_id
 
 _UNSUPPORTED_WITHIN_S = 3600
 _REWORDED_WITHIN_S = 600
 _STRANGE_REPLIES = 2
-_NO_PAST = Past(0, 0, (), (), (), "", None, False)
+_NO_PAST = Past(0, 0, (), (), (), b"", "", None, False)
 
 
 class Claim(Struct, frozen=True, array_like=True, gc=False):
@@ -51,8 +52,8 @@ class Fit(Struct, frozen=True, kw_only=True):
     """No reply that the store alone knows could fit better."""
     is_guess: bool = False
     """Nothing but the reply's own words speaks for it."""
-    missing: int = 0
-    """How many of the request's earlier messages that conversation has never held."""
+    missing: Sequence[int] = ()
+    """The request's earlier messages that that conversation has never held."""
     has_prompt: bool = True
 
     @property
@@ -62,7 +63,7 @@ class Fit(Struct, frozen=True, kw_only=True):
 
 class _Overlap(Struct, frozen=True, gc=False):
     shared: int
-    missing: int
+    missing: Sequence[int]
     has_prompt: bool
     is_anchored: bool
     is_foreign: bool
@@ -86,9 +87,11 @@ def weigh(candidate: Candidate, said: Said, mine: Claim, is_stopped: bool) -> Fi
         )
 
     shared_ids = {call.id for call in link.calls}.intersection(quote.call_ids)
-    is_proof = not quote.random_ids.isdisjoint(shared_ids)
-    has_other_ids = bool(
-        quote.random_ids and not is_proof and any(is_random_id(call.id or "") for call in link.calls)
+    # Even a random-looking id may come again in another run, so the whole call must be the same.
+    is_proof = any((call.id, call.signature) in quote.random_calls for call in link.calls)
+    random_ids = {call_id for call_id, _ in quote.random_calls}
+    has_other_ids = (
+        bool(random_ids) and not shared_ids and any(is_random_id(it.id or "") for it in link.calls)
     )
     is_sure = claim is None and not has_other_ids and (is_proof or said.sender.sent(link))
     # Store version 1 kept no past, and its narrow keys are exact.
@@ -107,7 +110,7 @@ def weigh(candidate: Candidate, said: Said, mine: Claim, is_stopped: bool) -> Fi
     ):
         return None
     elif claim:
-        is_strong = found.has_prompt and found.shared >= found.missing and not has_other_ids
+        is_strong = found.has_prompt and found.shared >= len(found.missing) and not has_other_ids
     else:
         is_strong = found.has_prompt or found.is_anchored or is_known
     is_guess = not (is_strong or found.shared)
@@ -159,7 +162,8 @@ def _evidence(fit: Fit, said: Said) -> tuple[float, ...]:
         fit.level,
         len(said.messages) if index < 0 else index,
         fit.is_proof,
-        -fit.missing,
+        -len(fit.missing),
+        fit.linked_by == "tool_call_id",
         said.sender.sent(link),
         link.context.stable_system_hash == said.stable_system_hash,
     )
@@ -174,6 +178,7 @@ def _rank(fit: Fit, said: Said) -> tuple[float, ...]:
         fit.has_prompt,
         fit.is_exact,
         index >= 0 and said.quote(index).wording.text == link.reply,
+        words_shared((link.past or _NO_PAST).vocabulary, said.words(fit.missing)),
         link.context.system_hash == said.system_hash,
         (link.past or _NO_PAST).key_hash == said.sender.key_hash,
         link.ended_at,
@@ -183,14 +188,14 @@ def _rank(fit: Fit, said: Said) -> tuple[float, ...]:
 def _overlap(said: Said, end: int, link: Link, past: Past) -> _Overlap:
     known, indexes = {*past.seen, *past.prompt}, compared(end)
     missing = [index for index in indexes if said.mark(index) not in known]
-    has_prompt = not set(past.prompt).isdisjoint(said.prompt_before(end))
+    has_prompt = not set(past.prompt).isdisjoint(map(said.mark, said.prompt_before(end)))
     if end - 1 in missing and _is_part_of(said.bare_text(end - 1), link.context.query):
         has_prompt, missing = True, missing[:-1]
     is_anchored = end > 0 and said.anchor_before(end) == past.anchor
     replies = sum([said.messages[index].role == "assistant" for index in indexes])
     strange = sum([said.messages[index].role == "assistant" for index in missing])
     is_foreign = strange > max(_STRANGE_REPLIES, replies - strange) and not is_anchored
-    return _Overlap(len(indexes) - len(missing), len(missing), has_prompt, is_anchored, is_foreign)
+    return _Overlap(len(indexes) - len(missing), missing, has_prompt, is_anchored, is_foreign)
 
 
 def _is_part_of(text: str, query: str | None) -> bool:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import islice, takewhile
 
 from msgspec import Struct
 
 from steptape.proxy.grouping.sender import Sender
+from steptape.proxy.grouping.vocabulary import with_words, words_in
 from steptape.proxy.values.placement import Past
 from steptape.tracer import react
 from steptape.tracer.conversation import Message, Request
@@ -56,6 +57,7 @@ class Said:
         self.stable_system_hash = stable_fingerprint(request.system, _VARIES_IN_PROMPT)
         self.tools_hash = fingerprint(request.tools)
         self._marks: dict[int, int] = {}
+        self._words: dict[int, int] = {}
         self._quotes: dict[int, Quote] = {}
 
     @property
@@ -84,42 +86,45 @@ class Said:
             self._marks[index] = mark
         return self._marks[index]
 
+    def words(self, indexes: Iterable[int]) -> int:
+        words = 0
+        for index in indexes:
+            if index not in self._words:
+                self._words[index] = words_in(self.bare_text(index))
+            words |= self._words[index]
+        return words
+
     def bare_text(self, index: int) -> str:
         return without(self.messages[index].text, _DECORATIONS).strip()
 
-    def prompt_before(self, end: int) -> tuple[int, ...]:
-        """The messages that a reply at `end` answered, newest first, and their first and last lines.
-
-        Retrieved text without tags comes before or after what the user typed, and leaves one edge as it was.
-        """
-        marks = []
-        for index in islice(reversed(range(end)), _PROMPT_MESSAGES):
-            if self.messages[index].role == "assistant":
-                break
-            marks.append(self.mark(index))
-            if not self.messages[index].results:
-                marks += map(fingerprint, _edges(self.bare_text(index)))
-        return tuple(dict.fromkeys(marks))
+    def prompt_before(self, end: int) -> list[int]:
+        """The indexes of the messages that a reply at `end` answered, newest first."""
+        indexes = takewhile(lambda index: self.messages[index].role != "assistant", reversed(range(end)))
+        return list(islice(indexes, _PROMPT_MESSAGES))
 
     def anchor_before(self, end: int) -> int:
         """The reply before the one at `end`, or else the prompt."""
         return self.mark(next(iter(self.replies_before(end)), end - 1)) if end else 0
 
-    def past(self, earlier: Past | None, known: int) -> Past:
-        """`earlier` is that of the reply that it continues. It has the first `known` messages already."""
+    def past(self, earlier: Past | None, start: int, *, is_exact: bool = False) -> Past:
+        """`earlier` is that of the reply that it continues. Its new messages begin at `start`."""
         end, sender = len(self.messages), self.sender
-        fresh = [self.mark(index) for index in compared(end) if index >= known]
+        fresh = [self.mark(index) for index in compared(end) if index >= start or not is_exact]
         seen = [*(earlier.seen if earlier else ()), *fresh]
         latest = [*dict.fromkeys(reversed(seen[_FIRST:]))][:_REMEMBERED]
         examples = (
             earlier.examples if earlier else map(self.mark, islice(self.replies_before(end), _EXAMPLES))
         )
+        texts = [self.bare_text(index) for index in compared(end) if index >= start]
+        prompt = self.prompt_before(end)
+        edges = [edge for index in prompt for edge in _edges(self.bare_text(index))]
         return Past(
             history=history_fingerprint(self.messages),
             anchor=self.anchor_before(end),
             seen=(*seen[:_FIRST], *reversed(latest)),
-            prompt=self.prompt_before(end),
+            prompt=tuple(dict.fromkeys([*map(self.mark, prompt), *map(fingerprint, edges)])),
             examples=tuple(examples),
+            vocabulary=with_words(earlier.vocabulary if earlier else b"", texts),
             key_hash=sender.key_hash,
             pin=sender.pin,
             is_named=sender.user is not None,
@@ -140,8 +145,9 @@ class Quote:
         return history_fingerprint(self._messages[: self._index])
 
     @cached_property
-    def random_ids(self) -> frozenset[str]:
-        return frozenset(filter(is_random_id, self.call_ids))
+    def random_calls(self) -> set[tuple[str | None, int]]:
+        """The id and signature of each call whose id was drawn at random."""
+        return {(call.id, call_signature(call)) for call in self.message.calls if is_random_id(call.id or "")}
 
 
 def compared(end: int) -> Sequence[int]:
@@ -150,7 +156,10 @@ def compared(end: int) -> Sequence[int]:
 
 
 def _edges(text: str) -> list[str]:
-    """Each also without a label such as "Question: "."""
+    """Its first and last lines, also without a label such as "Question: ".
+
+    Retrieved text without tags comes before or after what the user typed, which is later sent alone.
+    """
     lines = [text[:_EDGE_LENGTH].partition("\n")[0].strip(), text[-_EDGE_LENGTH:].rpartition("\n")[2].strip()]
     parted = [line.partition(": ") for line in lines]
     return list(filter(None, [*lines, *(rest for label, _, rest in parted if len(label) <= _LABEL_LENGTH)]))

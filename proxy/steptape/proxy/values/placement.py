@@ -67,6 +67,7 @@ class Past(Struct, frozen=True, array_like=True):
     """Of the newest messages, whole and in pieces."""
     examples: tuple[int, ...]
     """Of the assistant messages that the first request came with, which no model need have written."""
+    vocabulary: bytes
     key_hash: str
     pin: str | None
     is_named: bool

@@ -1,0 +1,29 @@
+"""A conversation's words as a small Bloom filter, to tell which of two a summary is about."""
+
+import re
+from collections.abc import Iterable
+from zlib import crc32
+
+_BITS = 4096
+_EDGE_LENGTH = 500
+_ASKED_LENGTH = 20_000
+_WORD = re.compile(rb"[\w\x80-\xff]{3,}")
+
+
+def words_in(text: str) -> int:
+    """A bit for each."""
+    words = set(_WORD.findall(text[:_ASKED_LENGTH].lower().encode()))
+    return sum({1 << crc32(word) % _BITS for word in words})
+
+
+def with_words(vocabulary: bytes, texts: Iterable[str]) -> bytes:
+    """Every step does this, so it reads only the start and the end of each text."""
+    words = words_in(" ".join([text[:_EDGE_LENGTH] + text[_EDGE_LENGTH:][-_EDGE_LENGTH:] for text in texts]))
+    return (int.from_bytes(vocabulary) | words).to_bytes(_BITS // 8) if words else vocabulary
+
+
+def words_shared(vocabulary: bytes, words: int) -> float:
+    """How many of these it holds, beyond what chance gives a filter as full as this."""
+    known = int.from_bytes(vocabulary)
+    full = known.bit_count() / (_BITS + 1)
+    return ((known & words).bit_count() - full * words.bit_count()) / (1 - full)

@@ -12,6 +12,7 @@ import pytest
 
 from steptape.cli.main import main
 from tests.support import Agent, Call, Provider, Proxy, Raw, Say, free_port, in_order, wait_for, weather
+from tests.support.records import start
 
 CONFIG = """
 [[budgets]]
@@ -55,6 +56,14 @@ def cli(served, monkeypatch, capsys):
 
 def record(served, **options):
     return served.agent(tools=[weather.get_weather], **options).run(weather.QUERY).session
+
+
+def test_a_session_shows_before_its_first_step(served, cli):
+    served.services.store.begin(start("first", "begun", query="Still thinking?"))
+    [line] = [line for line in cli("sessions").out.splitlines() if "begun" in line]
+    assert "running" in line and "Still thinking?" in line
+    assert cli("show", "begun").out == "Session begun, running: 0 steps, 0 tool calls\n"
+    assert cli("delete", "begun").code == 0
 
 
 def test_sessions_and_show(served, cli):

@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,6 +14,7 @@ from steptape.tracer.errors import ConfigError, ConflictError, UnavailableError
 from steptape.tracer.store import schema, writer
 from steptape.tracer.store.journal import Journal
 from steptape.tracer.store.opening import open_store
+from steptape.tracer.store.views import START_LEASE_SECONDS
 from tests.support.records import exchange, step
 from tests.support.waiting import wait_for
 
@@ -20,14 +22,17 @@ PRELUDE = """
 import os, resource, sys
 from pathlib import Path
 from steptape.tracer.store.opening import open_store
-from tests.support.records import exchange, step
+from tests.support.records import exchange, start, step
 from tests.support.waiting import wait_for
+def room(size):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+{before}
 store = open_store(Path(sys.argv[1]), *sys.argv[2:])
 """
 
 
-def start(script, folder, url=None):
-    command = [sys.executable, "-c", PRELUDE + script, folder, *filter(None, [url])]
+def start(script, folder, url=None, before=""):
+    command = [sys.executable, "-c", PRELUDE.format(before=before) + script, folder, *filter(None, [url])]
     root = Path(__file__).parents[2]
     return subprocess.Popen(command, cwd=root, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
@@ -85,8 +90,6 @@ def test_a_rejected_row_costs_no_other(store):
 
 def test_a_full_disk_drops_and_counts_and_the_store_recovers(opened, tmp_path):
     script = """
-def room(size):
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 store.append(step("before"))
 store.progress("s")
 room(20)
@@ -103,6 +106,53 @@ wait_for(lambda: store.health().pending == 0 and store.health().problem is None)
     with start(script, tmp_path) as process:
         assert process.wait() == 0
     assert ids(opened(folder=tmp_path)) == ["before", *[f"during{n}" for n in range(5)], "after"]
+
+
+@pytest.mark.parametrize("made", ["never", "by this version", "by a release"])
+def test_a_store_opens_on_a_full_disk_and_records_once_there_is_room(opened, tmp_path, made):
+    if made == "by this version":
+        opened(folder=tmp_path).close()
+    elif made == "by a release":
+        release = Path(__file__).parents[1] / "compat/releases/0.1.0/data.tar.xz"
+        shutil.unpack_archive(release, tmp_path, filter="data")
+    script = """
+assert "cannot write" in store.health().problem
+store.begin(start("dropped"))
+store.append(step("dropped"))
+assert store.health().dropped == 1
+room(resource.RLIM_INFINITY)
+wait_for(lambda: store.health().problem is None)
+store.append(step("after"))
+store.close()
+"""
+    with start(script, tmp_path, before="room(0)") as process:
+        assert process.wait() == 0
+    assert ids(opened(folder=tmp_path)) == ["after"]
+
+
+def test_a_killed_download_is_swept_and_the_users_files_are_not(opened, tmp_path):
+    Path(tempfile.mkdtemp(dir=tmp_path, prefix="export-"), "view").write_text("private")
+    (tmp_path / "export-june").mkdir()
+    (tmp_path / "export-20270101").touch(0o600)
+    opened(folder=tmp_path)
+    assert sorted(path.name for path in tmp_path.glob("export-*")) == ["export-20270101", "export-june"]
+
+
+def test_kill_9_leaves_no_session_running(opened, url, tmp_path):
+    script = """
+store.append(step("1"))
+store.begin(start("2"))
+print(store.query("SELECT status FROM sessions").rows, flush=True)
+input()
+"""
+    with start(script, tmp_path, url) as process:
+        assert "running" in process.stdout.readline()
+        process.kill()
+    store = opened(url, tmp_path)
+    if url:  # It may be another proxy's call, so it holds until its lease has run out.
+        with store.caught_up().write() as transaction:
+            transaction.execute(f"UPDATE internal.starts SET renewed_at = renewed_at - {START_LEASE_SECONDS}")
+    assert store.query("SELECT status FROM sessions").rows == [["done"]]
 
 
 def test_after_a_fatal_error_the_store_reopens(opened, tmp_path):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from steptape.tracer.conversation import Usage
 from steptape.tracer.errors import ConflictError, InputError, NotFoundError
 from steptape.tracer.records import (
+    AdoptionRecord,
     AgentNameRecord,
     ContextSplit,
     FactRecord,
@@ -32,7 +33,12 @@ def test_a_step_comes_back_as_it_went_in(store):
         usage=Usage(input_tokens=3, estimated=True),
         context=ContextSplit(1, 2, 3, 4),
         traceparent="00-abc",
-        calls=(call("a"), call("b", call_id=None, source="mcp", server="files", verdict="denied")),
+        tags=("b", "a"),
+        user_inherited=True,
+        calls=(
+            call("a", is_final=True),
+            call("b", call_id=None, source="mcp", server="files", verdict="denied"),
+        ),
         results=(result("1", position=1), result("0", exact=True, latency_ms=1.5)),
         exchange=exchange(rb'{"half":"\ud83d"}' + bytes(range(256)), sent_body=b""),
         link=b"\0link",
@@ -101,6 +107,40 @@ def test_what_the_live_state_asks_after_a_restart(store):
     for value in (b"first", b"second"):
         store.append(FactRecord(key="k", session_id=None, value=value))
         assert (store.facts("k")[-1], store.facts("other")) == (value, [])
+
+
+def test_spend_can_leave_out_what_was_recorded_later(store):
+    store.append(step("1", charged=True, cost_usd=1.0))
+    store.append(step("2", charged=True, cost_usd=2.0, started_at=1.0))
+    [[first], [second]] = store.select("SELECT seq FROM internal.steps ORDER BY seq").rows
+    assert store.spend(SpendScope(recorded_before=(first + second) / 2e9)) == Spend(1, 0, 1.0)
+    assert store.spend(SpendScope(recorded_before=1.0)) == Spend()
+
+
+def test_facts_are_found_by_prefix_word_and_time(store):
+    given = [("s:a", b"stop"), ("s:b", b"fine"), ("s:a", b"fine"), ("t:a", b"stop\xff"), ("s:c", b"a cap")]
+    store.append(*[FactRecord(key=key, session_id=None, value=value) for key, value in given])
+    assert store.find_facts("s:", [b"stop", b"cap"], 0) == [given[0], given[2], given[4]]
+    assert store.find_facts("s:", [b"stop"], time.time() + 60) == store.find_facts("s:", [], 0) == []
+
+
+def test_replies_that_wait_to_be_continued(store):
+    store.append(
+        step("old", "t", started_at=1.0, link=b"old", link_keys=(9,)),
+        step("1", link=b"one", link_keys=(1,)),
+        step("2", previous_step_id="1", link=b"two", link_keys=(2, 3)),
+        step("3", previous_step_id="2", status="refused"),
+        step("4", link=b"four", link_keys=(4,), query="q"),
+        step("5", "u", link=b"five", link_keys=(5,)),
+    )
+    assert sorted(store.waiting_keys(["s", "t"])) == [("s", 2), ("s", 3), ("s", 4), ("t", 9)]
+    assert store.waiting_keys([]) == []
+    waiting = [StoredLink(5, b"five", None, False), StoredLink(4, b"four", "q", False)]
+    assert store.waiting_links(time.time() - 600, 10) == waiting
+    assert store.waiting_links(0, 1) == waiting[:1]
+    assert store.session_of_step("5") == "u"
+    with pytest.raises(NotFoundError):
+        store.session_of_step("6")
 
 
 def test_approvals_and_alerts_that_wait(store):
@@ -206,6 +246,7 @@ def everything_of(session_id, text):
         delivery(session_id, "pending", session_id),
         approval(session_id, session_id),
         FactRecord(key=session_id, session_id=session_id, value=b"x"),
+        AdoptionRecord(step_id="elsewhere", from_session_id="x", session_id=session_id, user_id=text),
     ]
 
 

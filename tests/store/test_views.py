@@ -105,6 +105,7 @@ def answered(*results, kind="model", id="2"):
         (lambda: [asking(), answered(kind="mcp")], "running", "unanswered"),
         (lambda: [asking(), answered(result("1", exact=True), kind="tool")], "done", "ok"),
         (lambda: [step("1", calls=(call(source="provider"),))], "done", "unanswered"),
+        (lambda: [step("1", calls=(call(is_final=True),))], "done", "unanswered"),
         (lambda: [asking(kind="mcp", results=(result("1", exact=True),))], "done", "ok"),
         (lambda: [step("1", calls=(call(verdict="denied"),), refusal="tool")], "stopped", "denied"),
         (lambda: [held(LATER), step("2")], "held", "held"),

@@ -10,6 +10,7 @@ from steptape.tracer.records import (
     Exchange,
     Response,
     ResultRecord,
+    StartRecord,
     StepRecord,
 )
 
@@ -17,6 +18,10 @@ from steptape.tracer.records import (
 def step(id, session_id="s", **fields):
     defaults = {"kind": "model", "status": "ok", "started_at": time.time()}
     return StepRecord(id=id, session_id=session_id, **defaults | fields)
+
+
+def start(step_id, session_id="s", **fields):
+    return StartRecord(step_id=step_id, session_id=session_id, **{"started_at": time.time()} | fields)
 
 
 def call(name="lookup", **fields):

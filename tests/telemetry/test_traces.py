@@ -10,7 +10,7 @@ import pytest
 from steptape.tracer.records import CallRecord, ResultRecord, StepRecord, new_id
 from steptape.tracer.telemetry.following import Following
 from steptape.tracer.telemetry.trace import session_spans
-from tests.support import APIS, Call, Raw, Say, Tokens, in_order, wait_for, weather
+from tests.support import APIS, Call, Raw, Say, Tokens, in_order, records, wait_for, weather
 from tests.telemetry.collector import values
 
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
@@ -326,6 +326,18 @@ def test_proxies_that_share_a_session_send_each_span_once(proxy):
     sent += [span for each in proxies for span in each.due(now + 601)]
     whole = session_spans(labels, steps, content=False)
     assert sorted(sent, key=lambda span: span.id) == sorted(whole, key=lambda span: span.id)
+
+
+def test_a_session_span_has_all_tags_and_does_not_wait_after_a_final_answer():
+    following = Following(lambda _: None, content=False, quiet_s=30, shared=False)
+    first = records.step("1", turn_index=0, tags=("search",))
+    last = records.step("2", turn_index=1, tags=("review",), calls=(records.call(is_final=True),))
+    now = time.time()
+    assert [span for step in (first, last) for span in following.take(step, now)]
+    [tags] = [
+        s.attributes["steptape.tags"] for s in following.due(now + 31) if "steptape.tags" in s.attributes
+    ]
+    assert list(tags) == ["search", "review"]
 
 
 def test_providers_have_the_conventions_names(collector, start_proxy):

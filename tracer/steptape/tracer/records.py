@@ -4,6 +4,7 @@ Times are seconds since the epoch. The journal holds these in MessagePack, so a 
 """
 
 import os
+import re
 import time
 from typing import Literal
 
@@ -23,6 +24,11 @@ ApprovalStatus = Literal["pending", "approved", "denied", "expired"]
 def new_id() -> str:
     """Random from its first character, so that a short prefix names it."""
     return os.urandom(8).hex()
+
+
+def is_catch_all(session_id: str) -> bool:
+    """It holds one day's side calls that belong to no session."""
+    return re.fullmatch(r"other-\d{4}-\d\d-\d\d", session_id) is not None
 
 
 def elapsed_ms(since: float) -> float:
@@ -183,7 +189,10 @@ class StartRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="st
 
 
 class AdoptionRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="adoption"):
-    """Moves a recorded side call to the session that it turned out to belong to."""
+    """Moves a recorded side call to the session that it turned out to belong to.
+
+    Only a step of the kind `other` with no `turn_index` moves. Of several claims, the first holds.
+    """
 
     step_id: str
     from_session_id: str
@@ -208,7 +217,10 @@ class ReleaseRecord(Struct, frozen=True, kw_only=True, tag="release"):
 
 
 class SessionRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="session"):
-    """A session's labels. Of several records, the latest value of each field that is set holds."""
+    """A session's labels. Of several records, the latest value of each field that is set holds.
+
+    Tags add up instead, with those of its steps.
+    """
 
     id: str
     created_at: float

@@ -88,6 +88,9 @@ class Store(Protocol):
 
     Every read sees all that this process appended before it. A read raises UnavailableError, within
     a few seconds, if the database does not answer, and NotFoundError for an unknown session or step.
+
+    `query`, `select`, `steps`, `exchange`, exports and edits take turns, and may wait longer for theirs. Call
+    them from other threads than the quick reads, which never wait for them.
     """
 
     @property
@@ -113,7 +116,8 @@ class Store(Protocol):
     def resolve_session(self, reference: str) -> str:
         """The id for an id, a unique prefix, or `last`."""
 
-    def session(self, session_id: str) -> SessionRecord: ...
+    def session(self, session_id: str) -> SessionRecord:
+        """Its labels, with the tags of all its steps."""
 
     def steps(self, session_id: str, *, exchanges: bool = False) -> list[StepRecord]:
         """In order of arrival, with releases and agent names applied."""

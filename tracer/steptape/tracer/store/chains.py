@@ -36,6 +36,11 @@ class _Tip(Struct, frozen=True, gc=False):
     plain: bytes
 
 
+def may_be_adopted(step: StepRecord) -> bool:
+    """A side call that belongs to no turn. Its exchange stands alone, so that it can change sessions."""
+    return step.kind == "other" and step.turn_index is None
+
+
 class Packer:
     """Remembers the newest exchange of recent agents. Discard it if what it packed was not stored."""
 
@@ -47,6 +52,8 @@ class Packer:
         """The chain, the depth in it, and the compressed exchange."""
         agent = (step.session_id, step.kind, step.agent_id)
         plain = _encode(step.exchange)
+        if may_be_adopted(step):
+            return seq, 0, _compress(plain, None)
         base = self._tips.pop(agent, None)
         self._bytes += len(plain) - (len(base.plain) if base else 0)
         if base and base.depth + 1 < CHAIN_LENGTH:

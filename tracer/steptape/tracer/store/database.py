@@ -24,7 +24,7 @@ class BadValueError(RejectedError):
 
 
 class OutageError(UnavailableError):
-    """The database's server gives no connection."""
+    """Waiting may mend it: the database's server gives no connection, or the disk is full."""
 
 
 class Result(Struct, frozen=True):
@@ -56,6 +56,9 @@ class Database(Protocol):
     def sandbox(self, sql: str, seconds: float) -> AbstractContextManager[Result]:
         """Run a user's query, if it only reads the public views."""
 
+    def ready_for_upgrade(self) -> None:
+        """Called before the tables of an older version are altered."""
+
     def reclaim(self) -> None:
         """Free the space of deleted rows."""
 
@@ -72,5 +75,15 @@ def bindable(parameters: Row) -> list[Any]:
     return storable([whole_characters(value) if type(value) is str else value for value in parameters])
 
 
+def text_list(texts: Sequence[str]) -> list[str] | None:
+    """For a TEXT[] column, which holds NULL in place of an empty list."""
+    return bindable(texts) or None
+
+
 def placeholders(values: Sequence[Any]) -> str:
     return ", ".join("?" * len(values))
+
+
+def appended_after(moment: float) -> str:
+    """A condition that lets a scan skip old rows. It allows an hour between two proxies' clocks."""
+    return f"seq >= {int(max(moment - 3600, 0) * 1e9)}"

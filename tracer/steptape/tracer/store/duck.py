@@ -1,5 +1,6 @@
 """The database of one machine: a DuckDB file, open in this process alone."""
 
+import errno
 import logging
 import os
 import threading
@@ -16,6 +17,7 @@ from steptape.tracer.store.base import Dialect
 from steptape.tracer.store.database import (
     READ_SECONDS,
     BadValueError,
+    OutageError,
     RejectedError,
     Result,
     Row,
@@ -35,6 +37,9 @@ _CACHE_AT_REST = "32MB"
 _LARGE_READ_SECONDS = 0.1
 _KEEP_CACHE_SECONDS = 10
 _FETCH_ROWS = 256
+_GROUP_ROWS = 8192
+_SWAP_SECONDS = 0.25
+_NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 _CONFIG = {
     **NO_EXTENSIONS,
     "threads": min(os.cpu_count() or 1, 4),
@@ -48,8 +53,14 @@ _CONFIG = {
 
 def _attach(path: Path, name: str) -> str:
     """Small groups of rows bound the work of merging them, and are soon wholly deleted, and so freed."""
-    options = f"STORAGE_VERSION '{STORAGE_VERSION}', ROW_GROUP_SIZE 8192"
+    options = f"STORAGE_VERSION '{STORAGE_VERSION}', ROW_GROUP_SIZE {_GROUP_ROWS}"
     return f"ATTACH {duckdb.ConstantExpression(str(path))} AS {name} ({options})"
+
+
+def _unavailable(message: str) -> UnavailableError:
+    """DuckDB passes on the system's error only as text."""
+    is_full = any(words in message for words in _NO_ROOM)
+    return OutageError(message) if is_full else UnavailableError(message)
 
 
 class _Transaction:
@@ -117,13 +128,39 @@ class DuckDatabase:
             check_query(transaction, sql)
             yield transaction.stream(sql)
 
+    def ready_for_upgrade(self) -> None:
+        """Another program that writes to the file merges its rows into larger groups than ours.
+
+        If DuckDB adds a column to such a table, it can never append to it again. A rewrite regroups them.
+        """
+        with self.read(None) as transaction:
+            tables = transaction.execute(
+                "SELECT table_name FROM duckdb_tables() WHERE schema_name = 'internal'"
+            )
+            sql = (
+                "SELECT 1 FROM pragma_storage_info(?) GROUP BY row_group_id, column_path"
+                f" HAVING bool_or(column_name = 'seq') AND sum(count) > {_GROUP_ROWS}"
+            )
+            is_regrouped = any(transaction.execute(sql, [f"internal.{table}"]) for (table,) in tables)
+        with self._writing:
+            if is_regrouped and not self._rewrite():
+                raise UnavailableError("The store cannot be upgraded while it is being read.")
+
     def reclaim(self) -> None:
         """A checkpoint frees only whole groups of rows, and wipes nothing, so a small file is rewritten."""
+        deadline = time.monotonic() + READ_SECONDS
         try:
             with self._writing:
                 self._vacuum(tasks=4)
-                if self._path.stat().st_size <= REWRITE_BYTES:
-                    self._rewrite()
+            while self._path.stat().st_size <= REWRITE_BYTES:
+                # A long read is waited out here, where records, and the requests behind them, can pass.
+                with self._state:
+                    left = deadline - time.monotonic()
+                    if left < 0 or not self._state.wait_for(lambda: self._cursors == 0, left):
+                        raise UnavailableError("a long read is under way")
+                with self._writing:
+                    if self._rewrite():
+                        return
         except (SteptapeError, OSError) as error:
             logger.warning("The space of deleted rows will be freed later: %s", error)
 
@@ -143,7 +180,8 @@ class DuckDatabase:
             finally:
                 cursor.execute("SET max_vacuum_tasks = 0")
 
-    def _rewrite(self) -> None:
+    def _rewrite(self) -> bool:
+        """False if a long read began meanwhile."""
         try:
             with self._cursor() as cursor:
                 cursor.execute(_attach(self._rewritten, "rewritten"))
@@ -152,11 +190,12 @@ class DuckDatabase:
                 finally:
                     cursor.execute("DETACH rewritten")
             with self._state:
-                if not self._state.wait_for(lambda: self._cursors == 0, READ_SECONDS):
-                    raise UnavailableError("a long read is under way")
+                if not self._state.wait_for(lambda: self._cursors == 0, _SWAP_SECONDS):
+                    return False
                 self._disconnect(self._root)
                 self._rewritten.chmod(0o600)
                 self._rewritten.replace(self._path)
+                return True
         finally:
             self._remove_rewritten()
 
@@ -182,9 +221,9 @@ class DuckDatabase:
                 yield cursor
         except (duckdb.FatalException, duckdb.InternalException, duckdb.IOException) as error:
             self._disconnect(root)
-            raise UnavailableError(f"DuckDB cannot use {self._path}: {error}") from None
+            raise _unavailable(f"DuckDB cannot use {self._path}: {error}") from None
         except duckdb.OperationalError as error:
-            raise UnavailableError(f"DuckDB failed: {error}") from None
+            raise _unavailable(f"DuckDB failed: {error}") from None
         except (duckdb.DataError, duckdb.IntegrityError, duckdb.InvalidInputException) as error:
             raise BadValueError(str(error)) from None
         except duckdb.Error as error:
@@ -208,12 +247,15 @@ class DuckDatabase:
 
     def _connect(self) -> duckdb.DuckDBPyConnection:
         root = duckdb.connect(config={**_CONFIG, "temp_directory": f"{self._path}.tmp"})
+        is_new = not self._path.exists()
         try:
             root.execute(_attach(self._path, "steptape"))
         except duckdb.Error as error:
             root.close()
             if "lock" in str(error).split():
                 raise ConflictError(f"Another program has the database open. {error}") from None
+            if is_new:  # On a full disk it is left half made, and would never open.
+                self._path.unlink(missing_ok=True)
             raise
         with suppress(OSError):
             self._path.chmod(0o600)

@@ -1,65 +1,71 @@
 """The data folder: private to its owner, and held by one process at a time."""
 
 import os
+import re
 import shlex
+import shutil
 import stat
 import sys
 from contextlib import suppress
 from pathlib import Path
 
+from filelock import BaseFileLock, FileLock, Timeout
+
 from steptape.tracer.errors import ConfigError, ConflictError
 
 DATABASE_FILE = "steptape.duckdb"
 _LOCK_FILE = "store.lock"
-
-if sys.platform == "win32":
-    import msvcrt
-
-    _BINARY = os.O_BINARY
-
-    def _lock(descriptor: int) -> None:
-        os.lseek(descriptor, 2**20, os.SEEK_SET)  # Past the text, which others must be able to read.
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-        os.lseek(descriptor, 0, os.SEEK_SET)
-else:
-    import fcntl
-
-    _BINARY = 0
-
-    def _lock(descriptor: int) -> None:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+_HOLDER_FILE = "store.holder"
+"""Apart from the lock, which nobody else can read on Windows."""
+_DOWNLOAD = re.compile(r"export-[a-z0-9_]{8}")
 
 
 def open_private(path: str | Path, flags: int) -> int:
-    return os.open(path, flags | os.O_CREAT | _BINARY, 0o600)
+    return os.open(path, flags | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600)
 
 
-def hold_folder(folder: Path) -> int:
-    """Create and lock it. The lock lasts until the returned descriptor is closed, or the process ends."""
+def hold_folder(folder: Path) -> BaseFileLock:
+    """Create and lock it. The lock lasts until it is released, or the process ends."""
+    lock = FileLock(folder / _LOCK_FILE, timeout=0, mode=0o600, thread_local=False)
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor = open_private(folder / _LOCK_FILE, os.O_RDWR)
+        lock.acquire()
+    except Timeout:
+        raise ConflictError(
+            f"The data folder {folder} is in use by {_holder(folder)}. "
+            "Stop it, or choose another folder with --data."
+        ) from None
     except OSError as error:
         reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
         raise ConfigError(f"Cannot use {folder} as the data folder: {reason}.") from None
-    try:
-        _lock(descriptor)
-    except OSError:
-        holder = os.read(descriptor, 1000).decode(errors="replace") or "another process"
-        os.close(descriptor)
-        raise ConflictError(
-            f"The data folder {folder} is in use by {holder}. Stop it, or choose another folder with --data."
-        ) from None
-    _claim(folder, descriptor)
-    return descriptor
+    _sweep(folder)
+    _claim(folder)
+    return lock
 
 
-def _claim(folder: Path, descriptor: int) -> None:
+def _holder(folder: Path) -> str:
+    with suppress(OSError):
+        if holder := (folder / _HOLDER_FILE).read_text(errors="replace"):
+            return holder
+    return "another process"
+
+
+def _sweep(folder: Path) -> None:
+    """A killed process leaves downloads and spilled queries, whose text would outlast its session."""
+    for path in folder.glob("export-*"):
+        with suppress(OSError):  # Only what `tempfile` made: the user may keep exports here too.
+            is_private = sys.platform == "win32" or not path.stat().st_mode & 0o077
+            if is_private and _DOWNLOAD.fullmatch(path.name):
+                shutil.rmtree(path)
+    shutil.rmtree(folder / f"{DATABASE_FILE}.tmp", ignore_errors=True)
+
+
+def _claim(folder: Path) -> None:
     # Only the command's first words: later ones may hold a password.
     command = shlex.join([Path(sys.argv[0]).name, *sys.argv[1:2]])
     with suppress(OSError):  # A mounted volume may have another owner.
         if not folder.stat().st_mode & stat.S_ISVTX:  # Never lock others out of a folder such as /tmp.
             folder.chmod(0o700)
-    with suppress(OSError):  # A full disk must not stop the start.
-        os.ftruncate(descriptor, 0)
-        os.write(descriptor, os.fsencode(f"process {os.getpid()} ({command})"))
+    # A full disk must not stop the start.
+    with suppress(OSError), open(folder / _HOLDER_FILE, "wb", opener=open_private) as file:
+        file.write(os.fsencode(f"process {os.getpid()} ({command})"))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from xxhash import xxh32_intdigest
 
-from steptape.tracer.records import FactRecord, Record, new_id
+from steptape.tracer.records import AdoptionRecord, FactRecord, Record, new_id
 from steptape.tracer.store.folder import open_private
 from steptape.tracer.store.tables import encode_record, session_of
 
@@ -22,13 +22,13 @@ SEGMENT_BYTES = 8 * 2**20
 """A segment is stored in one transaction."""
 _HEADER = struct.Struct("<IIq")  # The record's length, its checksum, its seq.
 _MAX_SUBJECTS = 50_000
+_PROBE_BYTES = 4096
 
 
 class Journal:
     """Records go to an open segment. Sealed segments wait, oldest first, until they are removed."""
 
     def __init__(self, folder: Path) -> None:
-        folder.mkdir(mode=0o700, exist_ok=True)
         self._folder = folder
         self._lock = threading.Lock()
         self._sealed = deque(sorted(folder.glob("*.log")))
@@ -43,6 +43,8 @@ class Journal:
         self.removed = 0
         self.dropped = 0
         self.problem: str | None = None
+        self._room_wanted = _PROBE_BYTES
+        self.probe()
 
     def append(self, records: Sequence[Record]) -> None:
         encoded = [(record, payload) for record in records if (payload := self._encoded(record))]
@@ -51,8 +53,24 @@ class Journal:
                 self._write([payload for _, payload in encoded])
             except OSError as error:
                 self._failed(error, len(encoded))
+                self._room_wanted = min(sum(len(p) for _, p in encoded) + _PROBE_BYTES, SEGMENT_BYTES)
             else:
                 self._track([record for record, _ in encoded])
+
+    def probe(self) -> None:
+        """Try the disk, so that `problem` is true even while no record comes."""
+        path = self._folder / "probe"
+        try:
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            with open(path, "wb", opener=open_private) as file:
+                file.write(bytes(self._room_wanted))
+        except OSError as error:
+            with self._lock:
+                self._failed(error, 0)
+        else:
+            self.problem = None
+        with suppress(OSError):
+            path.unlink()
 
     def position(self, subject: str | None = None) -> int:
         """What `removed` must reach for the database to have all records, or all of one session or fact."""
@@ -120,6 +138,8 @@ class Journal:
             self._subjects[session_of(record)] = self.appended
             if isinstance(record, FactRecord):
                 self._subjects[record.key] = self.appended
+            elif isinstance(record, AdoptionRecord):
+                self._subjects[record.from_session_id] = self.appended
 
     def _failed(self, error: OSError, count: int) -> None:
         if self.problem is None:

@@ -13,7 +13,7 @@ def latest_sessions(store: Store, limit: int) -> list[Row]:
 
 
 def session_with_alerts(store: Store, session_id: str) -> Row:
-    """A session that has no step yet is not in the view, so its row is made from its labels."""
+    """A session that has made no model call yet is not in the view, so its row is made from its labels."""
     found = store.select("SELECT * FROM sessions WHERE id = ?", [session_id])
     if found.rows:
         row = dict(zip(found.columns, found.rows[0], strict=True))

@@ -1,6 +1,5 @@
 """Open the store of a data folder."""
 
-import os
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -14,10 +13,13 @@ from steptape.tracer.store.sql_store import SqlStore
 
 
 def open_store(folder: Path, database_url: str | None = None) -> Store:
-    """With a PostgreSQL URL, the folder holds only this proxy's journal, and the server may be down."""
+    """With a PostgreSQL URL, the folder holds only this proxy's journal, and the server may be down.
+
+    The store also opens on a full disk. Its health then says why it cannot record, until it can.
+    """
     with ExitStack() as on_failure:
         lock = hold_folder(folder)
-        on_failure.callback(os.close, lock)
+        on_failure.callback(lock.release)
         database = _database(folder, database_url)
         on_failure.callback(database.close)
         outage = None

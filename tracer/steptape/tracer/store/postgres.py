@@ -23,6 +23,7 @@ from steptape.tracer.store.database import (
     Transaction,
     bindable,
 )
+from steptape.tracer.store.lanes import CONNECTIONS
 from steptape.tracer.store.postgres_sandbox import check_query
 from steptape.tracer.store.sandbox import too_slow
 
@@ -105,7 +106,7 @@ class PostgresDatabase:
         self._pool: ConnectionPool[psycopg.Connection[Any]] = ConnectionPool(
             kwargs={**options, "autocommit": True, "prepare_threshold": None},
             min_size=1,
-            max_size=12,
+            max_size=CONNECTIONS,
             timeout=_CONNECT_SECONDS,
             reconnect_timeout=2,  # Start afresh when asked, rather than back off for minutes.
             check=self._check,
@@ -130,6 +131,9 @@ class PostgresDatabase:
             check_query(transaction.connection, sql)
             transaction.execute("SET TRANSACTION READ ONLY")
             yield transaction.stream(sql)
+
+    def ready_for_upgrade(self) -> None:
+        """It always is."""
 
     def reclaim(self) -> None:
         """Autovacuum does it."""
@@ -182,4 +186,5 @@ def _translated(error: psycopg.Error, seconds: float | None) -> Exception:
         return BadValueError(message)
     if state.startswith(_REJECTED) and state != _NO_PRIVILEGE:
         return RejectedError(message)
-    return UnavailableError(f"PostgreSQL failed: {message}")
+    kind = OutageError if isinstance(error, psycopg.errors.DiskFull) else UnavailableError
+    return kind(f"PostgreSQL failed: {message}")

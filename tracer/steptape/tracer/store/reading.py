@@ -21,7 +21,7 @@ from steptape.tracer.records import (
 )
 from steptape.tracer.store.base import Dialect, Progress, Spend, SpendScope, StoredLink
 from steptape.tracer.store.chains import decode_exchange, unpack
-from steptape.tracer.store.database import Row, Transaction, placeholders
+from steptape.tracer.store.database import Row, Transaction, appended_after, placeholders
 from steptape.tracer.store.tables import CALL_FIELDS, RESULT_FIELDS, STEP_FIELDS, decode_record
 
 MAX_LINKS = 4000
@@ -30,6 +30,7 @@ _SPEND_BOUNDS = {"since": "started_at >= ?", "recorded_before": "seq < ? * 1e9::
 _BEGUN = """(
     SELECT session_id AS id, started_at FROM internal.steps WHERE kind <> 'other'
     UNION ALL SELECT session_id, created_at FROM internal.labels
+    UNION ALL SELECT session_id, started_at FROM internal.live_starts
 ) begun"""
 
 
@@ -41,7 +42,7 @@ def records(transaction: Transaction, source: str, where: str, parameters: Row =
 def session_exists(transaction: Transaction, session_id: str) -> bool:
     return any(
         transaction.execute(f"SELECT 1 FROM internal.{table} WHERE session_id = ? LIMIT 1", [session_id])
-        for table in ("labels", "steps")
+        for table in ("labels", "steps", "live_starts")
     )
 
 
@@ -71,24 +72,29 @@ def _complete(transaction: Transaction, kind: str, source: str, prefix: str) -> 
 
 
 def session(transaction: Transaction, session_id: str) -> SessionRecord:
-    if labels := records(transaction, "labels", "session_id = ?", [session_id]):
-        fields = {k: v for label in labels for k, v in asdict(label).items() if v not in (None, ())}
-        return SessionRecord(**fields | {"created_at": min(label.created_at for label in labels)})
-    sql = "SELECT min(started_at) FROM internal.steps WHERE session_id = ?"
-    [(started_at,)] = transaction.execute(sql, [session_id])
-    if started_at is None:
+    labels = records(transaction, "labels", "session_id = ?", [session_id])
+    uses = [(label.created_at, list(label.tags)) for label in labels]
+    for table in ("steps", "live_starts"):
+        sql = f"SELECT min(started_at), tags FROM internal.{table} WHERE session_id = ? GROUP BY tags"
+        uses += [(used_at, tags or []) for used_at, tags in transaction.execute(sql, [session_id])]
+    if not uses:
         raise no_session(session_id)
-    return SessionRecord(id=session_id, created_at=started_at)
+    fields = {k: v for label in labels for k, v in asdict(label).items() if v is not None}
+    fields["created_at"] = min([label.created_at for label in labels] or [used_at for used_at, _ in uses])
+    fields["tags"] = tuple(dict.fromkeys(tag for _, tags in sorted(uses) for tag in tags))
+    fields["id"] = session_id
+    return SessionRecord(**fields)
 
 
 def stored_steps(transaction: Transaction, session_id: str) -> list[tuple[int, StepRecord]]:
     """As they were appended, each with its seq, but without exchanges."""
     calls = _by_step(transaction, session_id, "calls", "step_id", "position", CALL_FIELDS)
     results = _by_step(transaction, session_id, "results", "shown_by", "ordinal", RESULT_FIELDS)
-    sql = f"SELECT seq, record, {', '.join(STEP_FIELDS)} FROM internal.steps WHERE session_id = ?"
+    sql = f"SELECT seq, record, tags, {', '.join(STEP_FIELDS)} FROM internal.steps WHERE session_id = ?"
     found = []
-    for seq, record, *values in transaction.execute(sql, [session_id]):
+    for seq, record, tags, *values in transaction.execute(sql, [session_id]):
         fields = dict(zip(STEP_FIELDS, values, strict=True))
+        fields |= {"session_id": session_id, "tags": tuple(tags or ())}  # An adoption changes only columns.
         fields["calls"] = tuple(CallRecord(**call) for call in calls[fields["id"]])
         fields["results"] = tuple(ResultRecord(**result) for result in results[fields["id"]])
         found.append((seq, replace(decode_record(record), **fields)))
@@ -248,11 +254,13 @@ def waiting_keys(transaction: Transaction, session_ids: Sequence[str]) -> list[t
 
 
 def waiting_links(transaction: Transaction, since: float, limit: int) -> list[StoredLink]:
+    # The bounds on `k` and `n` only let their scans skip old rows.
     found = transaction.execute(
         "SELECT query, record FROM internal.steps s WHERE kind = 'model' AND started_at >= ?"
-        " AND EXISTS (SELECT 1 FROM internal.links k WHERE k.session_id = s.session_id AND k.seq = s.seq)"
+        " AND EXISTS (SELECT 1 FROM internal.links k"
+        f" WHERE {appended_after(since)} AND k.session_id = s.session_id AND k.seq = s.seq)"
         " AND NOT EXISTS (SELECT 1 FROM internal.steps n"
-        " WHERE n.session_id = s.session_id AND n.previous_step_id = s.id)"
+        f" WHERE {appended_after(since)} AND n.session_id = s.session_id AND n.previous_step_id = s.id)"
         " ORDER BY started_at DESC, seq DESC LIMIT ?",
         [since, limit],
     )

@@ -1,16 +1,20 @@
 """The private tables, and how an older store is brought up to date.
 
-Rows are appended and deleted, never updated. Each has the `session_id` that it belongs to, and in `seq` the
-time in nanoseconds at which its record was appended. `record` is that record in MessagePack, less the fields
-that are read back from columns. Other times are seconds since the epoch.
+Each row has the `session_id` that it belongs to, and in `seq` the time in nanoseconds at which its record was
+appended. `record` is that record in MessagePack, less the fields that are read back from columns. Other times
+are seconds since the epoch.
 """
+
+from collections import defaultdict
 
 from xxhash import xxh3_64_hexdigest
 
 from steptape.tracer.errors import ConfigError
 from steptape.tracer.records import new_id
 from steptape.tracer.store.base import Dialect
-from steptape.tracer.store.database import Database, Transaction
+from steptape.tracer.store.chains import decode_exchange, unpack
+from steptape.tracer.store.database import Database, Transaction, placeholders, text_list
+from steptape.tracer.store.tables import header_tags
 from steptape.tracer.store.views import view_statements
 
 _FIRST_TABLES = """
@@ -101,12 +105,28 @@ CREATE INDEX ON internal.facts USING brin (seq);
 ALTER TABLE internal.exchanges ALTER data SET STORAGE EXTERNAL
 """
 
+_SECOND_TABLES = """
+ALTER TABLE internal.steps ADD COLUMN tags TEXT[];
+ALTER TABLE internal.steps ADD COLUMN user_inherited BOOLEAN DEFAULT false;
+ALTER TABLE internal.calls ADD COLUMN is_final BOOLEAN DEFAULT false;
+CREATE TABLE internal.adoptions (
+    session_id TEXT NOT NULL, seq BIGINT NOT NULL, step_id TEXT NOT NULL, from_session_id TEXT NOT NULL,
+    turn_index INTEGER, user_id TEXT, tags TEXT[]
+);
+CREATE TABLE internal.starts (
+    session_id TEXT NOT NULL, step_id TEXT NOT NULL, started_at FLOAT8 NOT NULL, query TEXT, user_id TEXT,
+    tags TEXT[], renewed_at FLOAT8 NOT NULL
+)
+"""
+_STEPS_PER_UPDATE = 5000
+
 MIGRATIONS = (
     {
         # Left to itself, DuckDB tries every method on the large columns at each checkpoint.
         "duckdb": _FIRST_TABLES.format(as_is="USING COMPRESSION uncompressed", zstd="USING COMPRESSION zstd"),
         "postgresql": f"{_FIRST_TABLES.format(as_is='', zstd='')};{_FIRST_INDEXES}",
     },
+    {"duckdb": _SECOND_TABLES, "postgresql": _SECOND_TABLES},
 )
 """Only ever add to the end: a store's version is the number of these that it has had."""
 
@@ -116,8 +136,10 @@ def prepare(database: Database) -> None:
     views = view_statements(database.dialect)
     wanted = (len(MIGRATIONS), xxh3_64_hexdigest(views.encode()))
     with database.read() as transaction:
-        if _installed(transaction) == wanted:
+        if (installed := _installed(transaction)) == wanted:
             return
+    if 0 < installed[0] < wanted[0]:
+        database.ready_for_upgrade()
     with database.write(alone=True) as transaction:
         if (installed := _installed(transaction)) != wanted:  # Another proxy may have come first.
             _upgrade(transaction, database.dialect, installed[0])
@@ -148,3 +170,22 @@ def _upgrade(transaction: Transaction, dialect: Dialect, version: int) -> None:
         transaction.execute("INSERT INTO internal.store VALUES (?, 0, '', 0)", [new_id()])
     for migration in MIGRATIONS[version:]:
         transaction.execute(migration[dialect.name])
+    if version == 1:
+        _tag_old_steps(transaction)
+
+
+def _tag_old_steps(transaction: Transaction) -> None:
+    """Version 1 gave a request's tags to its session, so only tagged sessions need to be unpacked."""
+    tagged = defaultdict(list)
+    frames = transaction.stream(
+        "SELECT step_id, depth, data FROM internal.exchanges WHERE session_id IN"
+        " (SELECT session_id FROM internal.labels WHERE tags IS NOT NULL) ORDER BY session_id, chain, depth"
+    )
+    for step_id, plain in unpack((step_id, depth, data) for step_id, depth, data in frames.rows):
+        if tags := header_tags(decode_exchange(plain)):
+            tagged[tags].append(step_id)
+    for tags, step_ids in tagged.items():
+        for start in range(0, len(step_ids), _STEPS_PER_UPDATE):
+            some = step_ids[start : start + _STEPS_PER_UPDATE]
+            sql = f"UPDATE internal.steps SET tags = ? WHERE id IN ({placeholders(some)})"
+            transaction.execute(sql, [text_list(tags), *some])

@@ -1,9 +1,10 @@
 """The store: a journal in front of a database."""
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar
+
+from filelock import BaseFileLock
 
 from steptape.tracer.jsontext import whole_characters
 from steptape.tracer.records import (
@@ -16,10 +17,12 @@ from steptape.tracer.records import (
     StartRecord,
     StepRecord,
 )
-from steptape.tracer.store import copying, editing, exporting, reading, sandbox
+from steptape.tracer.store import copying, detaching, editing, exporting, reading, sandbox
 from steptape.tracer.store.base import Dialect, Progress, Rows, Spend, SpendScope, StoredLink, StoreHealth
 from steptape.tracer.store.database import Database
 from steptape.tracer.store.journal import Journal
+from steptape.tracer.store.lanes import Lanes
+from steptape.tracer.store.starts import Starts
 from steptape.tracer.store.writer import Writer
 
 _T = TypeVar("_T")
@@ -28,21 +31,25 @@ _T = TypeVar("_T")
 class SqlStore:
     """See `Store` for what each method promises."""
 
-    def __init__(self, database: Database, journal: Journal, folder_lock: int, outage: str | None) -> None:
+    def __init__(
+        self, database: Database, journal: Journal, folder_lock: BaseFileLock, outage: str | None
+    ) -> None:
         self._database = database
         self._journal = journal
-        self._folder_lock: int | None = folder_lock
-        self._writer = Writer(journal, database, outage)
+        self._folder_lock: BaseFileLock | None = folder_lock
+        self._starts = Starts()
+        self._lanes = Lanes()
+        self._writer = Writer(journal, self._starts, database, outage)
 
     @property
     def dialect(self) -> Dialect:
         return self._database.dialect
 
     def append(self, *records: Record) -> None:
-        self._journal.append(records)
+        self._starts.end(records, self._journal.append)
 
     def begin(self, start: StartRecord) -> None:
-        self._journal.append([start])
+        self._starts.begin(start)
 
     def health(self) -> StoreHealth:
         journal = self._journal
@@ -54,7 +61,7 @@ class SqlStore:
         if lock is not None:
             self._writer.stop()
             self._database.close()
-            os.close(lock)
+            lock.release()
 
     def caught_up(self, subject: str | None = None) -> Database:
         self._writer.catch_up(subject)
@@ -63,28 +70,32 @@ class SqlStore:
     def query(self, sql: str) -> Rows:
         sql = whole_characters(sql).removeprefix("\ufeff")
         sandbox.check_text(sql)
-        with self.caught_up().sandbox(sql, sandbox.QUERY_SECONDS) as result:
+        with self._lanes.turn("SQL queries"), self._current().sandbox(sql, sandbox.QUERY_SECONDS) as result:
             return sandbox.bounded_rows(result)
 
     def select(self, sql: str, parameters: Sequence[Any] = ()) -> Rows:
-        with self.caught_up().read() as transaction:
+        with self._lanes.turn("reports"), self._current().read() as transaction:
             result = transaction.stream(sql, parameters)
             return Rows(result.columns, [sandbox.json_value(row) for row in result.rows])
 
     def resolve_session(self, reference: str) -> str:
+        self._writer.show_starts()
         return self._read(reading.resolve_session, reference)
 
     def session(self, session_id: str) -> SessionRecord:
+        self._writer.show_starts(session_id)
         return self._read(reading.session, session_id, about=session_id)
 
     def steps(self, session_id: str, *, exchanges: bool = False) -> list[StepRecord]:
-        return self._read(reading.steps, session_id, exchanges, about=session_id)
+        with self._lanes.turn("reads of whole sessions"), self._current(session_id).read() as transaction:
+            return reading.steps(transaction, session_id, exchanges)
 
     def session_of_step(self, step_id: str) -> str:
         return self._read(reading.session_of_step, step_id)
 
     def exchange(self, step_id: str) -> Exchange | None:
-        return self._read(reading.exchange, step_id)
+        with self._lanes.turn("reports"):
+            return self._read(reading.exchange, step_id)
 
     def links(self, keys: Sequence[int]) -> list[StoredLink]:
         return self._read(reading.links, keys) if keys else []
@@ -99,7 +110,7 @@ class SqlStore:
         return self._read(reading.facts, key, about=key)
 
     def find_facts(self, prefix: str, words: Sequence[bytes], since: float) -> list[tuple[str, bytes]]:
-        return self._read(reading.find_facts, self.dialect, prefix, words, since, about=prefix)
+        return self._read(reading.find_facts, self.dialect, prefix, words, since) if words else []
 
     def waiting_keys(self, session_ids: Sequence[str]) -> list[tuple[str, int]]:
         return self._read(reading.waiting_keys, session_ids) if session_ids else []
@@ -117,13 +128,14 @@ class SqlStore:
         return self._read(reading.undelivered_alerts)
 
     def insert_session(self, records: Iterable[Record]) -> bool:
-        return self._edit(editing.insert_session, records, self._journal.stamp)
+        return self._edit(editing.insert_session, *editing.pack_session(records, self._journal.stamp))
 
     def detach(self, step_id: str, new_session_id: str) -> list[str]:
-        return self._edit(editing.detach, step_id, new_session_id, self._journal.stamp)
+        return self._edit(detaching.detach, step_id, new_session_id, self._journal.stamp)
 
     def delete_session(self, session_id: str) -> None:
         self.session(session_id)
+        self._starts.forget(session_id)
         self._edit(editing.delete_sessions, [session_id])
         self._database.reclaim()
 
@@ -133,10 +145,17 @@ class SqlStore:
         return deleted
 
     def export_view(self, view: str, target: Path, file_format: Literal["parquet", "csv", "jsonl"]) -> None:
-        exporting.export_view(self.caught_up(), view, target, file_format)
+        with self._lanes.turn("exports"):
+            exporting.export_view(self._current(), view, target, file_format)
 
     def backup(self, target: Path) -> None:
-        copying.backup(self.caught_up(), target)
+        with self._lanes.turn("exports"):
+            copying.backup(self.caught_up(), target)
+
+    def _current(self, session_id: str | None = None) -> Database:
+        """With the calls under way as well, which no read that a request waits for needs."""
+        self._writer.show_starts(session_id)
+        return self.caught_up(session_id)
 
     def _read(self, read: Callable[..., _T], *arguments: Any, about: str | None = None) -> _T:
         """A read `about` one session or fact leaves the batching of all other records alone."""
@@ -144,5 +163,5 @@ class SqlStore:
             return read(transaction, *arguments)
 
     def _edit(self, edit: Callable[..., _T], *arguments: Any) -> _T:
-        with self.caught_up().write(alone=True) as transaction:
+        with self._lanes.turn("edits"), self.caught_up().write(alone=True) as transaction:
             return edit(transaction, *arguments)

@@ -11,18 +11,21 @@ from msgspec.structs import astuple, replace
 from steptape.tracer.conversation import Usage
 from steptape.tracer.jsontext import whole_characters
 from steptape.tracer.records import (
+    AdoptionRecord,
     AgentNameRecord,
     AlertRecord,
     ApprovalRecord,
     DeliveryRecord,
+    Exchange,
     FactRecord,
     Record,
     ReleaseRecord,
     SessionRecord,
+    StartRecord,
     StepRecord,
 )
 from steptape.tracer.store.chains import Packer
-from steptape.tracer.store.database import Row, Transaction, storable
+from steptape.tracer.store.database import Row, Transaction, storable, text_list
 
 
 def _names(text: str) -> tuple[str, ...]:
@@ -33,15 +36,21 @@ STEP_FIELDS = _names(
     "id kind status started_at step_index turn_index agent_id agent parent_step_id previous_step_id linked_by"
     " link_inferred api upstream model query new_input text reasoning http_status error refusal latency_ms"
     " first_token_ms cost_usd charged replayed trimmed_tokens prompt_hash skill user_id key_hash held_until"
-    " imported"
+    " imported user_inherited"
 )
-CALL_FIELDS = _names("call_id name arguments source server inferred verdict reason")
+CALL_FIELDS = _names("call_id name arguments source server inferred verdict reason is_final")
 RESULT_FIELDS = _names("step_id position text is_error latency_ms exact server denied")
 _TOKENS = _names("input_tokens output_tokens cache_read_tokens cache_write_tokens reasoning_tokens")
 _CONTEXT = _names("system_tokens tool_definition_tokens history_tokens tool_result_tokens")
 
 COLUMNS = {
-    "steps": (*STEP_FIELDS, *_TOKENS, "usage_estimated", *_CONTEXT, "call_count", "open_calls", "record"),
+    "steps": (
+        *STEP_FIELDS,
+        *_TOKENS,
+        "usage_estimated",
+        *_CONTEXT,
+        *_names("call_count open_calls tags record"),
+    ),
     "calls": ("step_id", "position", *CALL_FIELDS),
     "results": ("shown_by", "ordinal", *RESULT_FIELDS),
     "exchanges": _names("step_id chain depth data"),
@@ -56,6 +65,7 @@ COLUMNS = {
         " reason record"
     ),
     "facts": ("key", "value"),
+    "adoptions": _names("step_id from_session_id turn_index user_id tags"),
 }
 """Of each table that holds records, after `session_id` and `seq`."""
 
@@ -69,6 +79,7 @@ _TABLE_OF: dict[type, str] = {
     DeliveryRecord: "deliveries",
     ApprovalRecord: "approvals",
     FactRecord: "facts",
+    AdoptionRecord: "adoptions",
 }
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -80,7 +91,7 @@ _usage_fields = attrgetter(*_TOKENS, "estimated")
 _KEPT_ELSEWHERE: dict[str, Any] = {
     field.name: field.default
     for field in msgspec.structs.fields(StepRecord)
-    if not field.required and field.name in (*STEP_FIELDS, "calls", "results", "exchange")
+    if not field.required and field.name in (*STEP_FIELDS, "tags", "calls", "results", "exchange")
 }
 
 
@@ -120,7 +131,7 @@ class Batch:
     def add(self, seq: int, record: Record) -> None:
         if isinstance(record, StepRecord):
             self._add_step(seq, record)
-        elif type(record) in _TABLE_OF:
+        elif not isinstance(record, StartRecord):  # A start does not outlive its process: see `Starts`.
             table = _TABLE_OF[type(record)]
             self._rows[table].append((session_of(record), seq, *[_cell(record, c) for c in COLUMNS[table]]))
 
@@ -148,19 +159,30 @@ def _step_row(step: StepRecord) -> Row:
         *(astuple(step.context) if step.context else [None] * len(_CONTEXT)),
         len(step.calls),
         _open_calls(step),
+        text_list(step.tags or header_tags(step.exchange)),
         _encode(replace(step, **_KEPT_ELSEWHERE)),
     )
+
+
+def header_tags(exchange: Exchange | None) -> tuple[str, ...]:
+    """Version 1 kept a step's tags only here, both in its tables and in a journal that it left."""
+    header = dict(exchange.headers).get("x-steptape-tags", "") if exchange else ""
+    text = header.encode("latin-1", "replace").decode(errors="replace")
+    return tuple(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
 
 
 def _open_calls(step: StepRecord) -> int:
     """Those that the app has yet to answer when the step ends."""
     answered = {result.position for result in step.results if result.step_id == step.id}
     return sum(
-        call.source != "provider" and call.verdict != "denied" and position not in answered
+        call.source != "provider"
+        and call.verdict != "denied"
+        and not call.is_final
+        and position not in answered
         for position, call in enumerate(step.calls)
     )
 
 
 def _cell(record: Record, column: str) -> Any:
     value = _encode(record) if column == "record" else getattr(record, column)
-    return (storable(value) or None) if isinstance(value, tuple) else value
+    return text_list(value) if isinstance(value, tuple) else value

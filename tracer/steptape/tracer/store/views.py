@@ -17,6 +17,8 @@ PUBLIC_VIEWS = (
 )
 
 IDLE_SECONDS = 600
+START_LEASE_SECONDS = 15
+"""A call counts as under way for this long after its proxy last said so."""
 NOW = "date_part('epoch', now())"
 
 
@@ -29,9 +31,12 @@ def view_statements(dialect: Dialect) -> str:
         "internal.session_labels": _session_labels(dialect),
         "internal.answers": _answers(dialect),
         "internal.session_figures": _session_figures(dialect),
+        "internal.live_starts": _LIVE_STARTS,
+        "internal.under_way": _under_way(dialect),
+        "internal.session_tags": _session_tags(dialect),
         "steps": _STEPS,
         "tool_calls": _TOOL_CALLS,
-        "sessions": _SESSIONS,
+        "sessions": _sessions(dialect),
         "agents": _agents(dialect),
         "skills": _SKILLS,
         "alerts": _ALERTS,
@@ -56,12 +61,49 @@ def _session_labels(dialect: Dialect) -> str:
     def latest(column: str) -> str:
         return f"{dialect.last(column, 'seq', f'{column} IS NOT NULL')} AS {column}"
 
-    # PostgreSQL cannot gather arrays of different lengths, so it picks among their texts.
-    tags = dialect.last("tags" if dialect.name == "duckdb" else "tags::TEXT", "seq", "tags IS NOT NULL")
+    # `tags` is unused, but PostgreSQL cannot drop a column from a view that others are built on.
     return f"""
     SELECT session_id, min(created_at) AS created_at, {latest("name")}, {latest("user_id")},
-        {latest("replay_of")}, {latest("forked_at")}, {latest("owner")}, ({tags})::TEXT[] AS tags
+        {latest("replay_of")}, {latest("forked_at")}, {latest("owner")}, NULL::TEXT[] AS tags
     FROM internal.labels GROUP BY session_id
+    """
+
+
+_LIVE_STARTS = f"""
+SELECT session_id, started_at, query, user_id, tags FROM internal.starts
+WHERE renewed_at > {NOW} - {START_LEASE_SECONDS}
+"""
+
+
+def _under_way(dialect: Dialect) -> str:
+    return f"""
+    SELECT session_id, min(started_at) AS started_at,
+        {dialect.first("query", "started_at", "query IS NOT NULL")} AS query,
+        {dialect.first("user_id", "started_at", "user_id IS NOT NULL")} AS user_id
+    FROM internal.live_starts GROUP BY session_id
+    """
+
+
+TAG_LISTS = """(
+    SELECT session_id, started_at, tags FROM internal.steps WHERE tags IS NOT NULL
+    UNION ALL SELECT session_id, created_at, tags FROM internal.labels WHERE tags IS NOT NULL
+    UNION ALL SELECT session_id, started_at, tags FROM internal.live_starts WHERE tags IS NOT NULL
+) tag_lists"""
+
+
+def _session_tags(dialect: Dialect) -> str:
+    """Each tag once, in order of first use."""
+    lists = f"(SELECT session_id, tags, min(started_at) AS used_at FROM {TAG_LISTS} GROUP BY 1, 2) lists"
+    if dialect.name == "duckdb":
+        return f"""
+        SELECT session_id, list_filter(uses, lambda tag, place: list_position(uses, tag) = place) AS tags
+        FROM (SELECT session_id, flatten(list(tags ORDER BY used_at, tags)) AS uses FROM {lists} GROUP BY 1)
+        """
+    return f"""
+    SELECT session_id, array_agg(tag ORDER BY used_at, tags, place) AS tags FROM (
+        SELECT DISTINCT ON (session_id, tag) * FROM {lists}, unnest(tags) WITH ORDINALITY u(tag, place)
+        ORDER BY session_id, tag, used_at, tags, place
+    ) first_uses GROUP BY session_id
     """
 
 
@@ -93,7 +135,7 @@ SELECT s.id, s.session_id, s.kind, s.step_index, s.turn_index, coalesce(n.name, 
     s.cache_read_tokens, s.cache_write_tokens, s.reasoning_tokens, s.usage_estimated, s.cost_usd, s.replayed,
     {_REFUSAL} AS refusal, s.error, s.reasoning, s.new_input, s.link_inferred, s.agent_id, s.previous_step_id,
     s.system_tokens, s.tool_definition_tokens, s.history_tokens, s.tool_result_tokens, s.trimmed_tokens,
-    s.prompt_hash, s.skill, s.user_id, s.key_hash
+    s.prompt_hash, s.skill, s.user_id, s.key_hash, coalesce(s.tags, ARRAY[]::TEXT[]) AS tags
 FROM internal.steps s {_RELEASE}
 LEFT JOIN internal.last_agent_names n ON n.session_id = s.session_id AND n.agent_id = s.agent_id
 """
@@ -172,28 +214,47 @@ def _session_figures(dialect: Dialect) -> str:
     """
 
 
-_SESSIONS = f"""
-SELECT f.session_id AS id, l.name, f.query,
-    CASE WHEN f.held_until > {NOW} THEN 'held'
-        WHEN f.stopped THEN 'stopped'
-        WHEN f.failed THEN 'error'
-        WHEN f.listed AND NOT f.waiting THEN 'done'
-        WHEN f.ended_at > {NOW} - {IDLE_SECONDS} THEN 'running'
-        ELSE 'abandoned' END AS status,
-    {_time("f.started_at")} AS started_at, {_time("f.ended_at")} AS ended_at, f.steps, f.tool_calls,
-    f.input_tokens, f.output_tokens, f.cost_usd, coalesce(l.user_id, f.user_id) AS user_id,
-    coalesce(l.tags, ARRAY[]::TEXT[]) AS tags, l.replay_of, l.forked_at, f.unpriced_steps
-FROM internal.session_figures f LEFT JOIN internal.session_labels l ON l.session_id = f.session_id
-WHERE f.listed OR l.replay_of IS NOT NULL
-UNION ALL
-SELECT l.session_id, l.name, NULL,
-    CASE WHEN l.created_at > {NOW} - {IDLE_SECONDS} THEN 'running' ELSE 'abandoned' END,
-    {_time("l.created_at")}, {_time("l.created_at")}, 0, 0, NULL, NULL, NULL, l.user_id,
-    coalesce(l.tags, ARRAY[]::TEXT[]), l.replay_of, l.forked_at, 0
-FROM internal.session_labels l
-WHERE l.replay_of IS NOT NULL
-    AND NOT EXISTS (SELECT 1 FROM internal.steps s WHERE s.session_id = l.session_id)
-"""
+LISTED_EARLY = """(
+    SELECT session_id, created_at AS started_at FROM internal.labels WHERE replay_of IS NOT NULL
+    UNION ALL SELECT session_id, started_at FROM internal.live_starts
+) listed_early"""
+"""A replay, and a session with a call under way, are listed before their first step."""
+
+
+def _sessions(dialect: Dialect) -> str:
+    """Each view is named once: DuckDB would work one that is named twice out for all sessions."""
+    tags, join_tags = "g.tags", "LEFT JOIN internal.session_tags g ON g.session_id = f.session_id"
+    if dialect.name == "postgresql":  # For a join it would read the steps of all sessions to show a few.
+        tags, join_tags = "(SELECT tags FROM internal.session_tags g WHERE g.session_id = f.session_id)", ""
+    return f"""
+    SELECT f.session_id AS id, l.name, coalesce(f.query, u.query) AS query,
+        CASE WHEN f.held_until > {NOW} THEN 'held'
+            WHEN u.session_id IS NOT NULL THEN 'running'
+            WHEN f.stopped THEN 'stopped'
+            WHEN f.failed THEN 'error'
+            WHEN f.listed AND NOT f.waiting THEN 'done'
+            WHEN f.ended_at > {NOW} - {IDLE_SECONDS} THEN 'running'
+            ELSE 'abandoned' END AS status,
+        {_time("least(f.started_at, u.started_at)")} AS started_at, {_time("f.ended_at")} AS ended_at,
+        f.steps, f.tool_calls, f.input_tokens, f.output_tokens, f.cost_usd,
+        coalesce(l.user_id, f.user_id, u.user_id) AS user_id, coalesce({tags}, ARRAY[]::TEXT[]) AS tags,
+        l.replay_of, l.forked_at, f.unpriced_steps
+    FROM (
+        SELECT session_id, started_at, ended_at, listed, steps, tool_calls, unpriced_steps, query, user_id,
+            input_tokens, output_tokens, cost_usd, held_until, stopped, failed, waiting
+        FROM internal.session_figures
+        UNION ALL
+        SELECT session_id, min(started_at), min(started_at), false, 0, 0, 0, NULL, NULL,
+            NULL, NULL, NULL, NULL, NULL, NULL, NULL
+        FROM {LISTED_EARLY}
+        WHERE NOT EXISTS (SELECT 1 FROM internal.steps s WHERE s.session_id = listed_early.session_id)
+        GROUP BY session_id
+    ) f
+    LEFT JOIN internal.session_labels l ON l.session_id = f.session_id
+    LEFT JOIN internal.under_way u ON u.session_id = f.session_id {join_tags}
+    WHERE f.listed OR l.replay_of IS NOT NULL OR u.session_id IS NOT NULL
+    """
+
 
 _TOTALS = """
 count(DISTINCT step_index) AS steps, sum(input_tokens)::BIGINT AS input_tokens,

@@ -3,15 +3,20 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
-from steptape.tracer.errors import UnavailableError
-from steptape.tracer.store.chains import Packer
+from steptape.tracer.errors import SteptapeError, UnavailableError
+from steptape.tracer.records import AdoptionRecord, StepRecord
+from steptape.tracer.store.adopting import apply_adoptions
+from steptape.tracer.store.chains import Packer, may_be_adopted
 from steptape.tracer.store.database import BadValueError, Database, Transaction, placeholders
 from steptape.tracer.store.journal import Journal, read_segment
 from steptape.tracer.store.schema import prepare
+from steptape.tracer.store.starts import Starts
 from steptape.tracer.store.tables import Batch, decode_record
 
 logger = logging.getLogger(__name__)
@@ -30,11 +35,16 @@ _Entries = list[tuple[int, memoryview]]
 class Writer:
     """Each transaction also stores a mark: how far into its segment it reached. A retry starts from there."""
 
-    def __init__(self, journal: Journal, database: Database, outage: str | None) -> None:
+    def __init__(self, journal: Journal, starts: Starts, database: Database, outage: str | None) -> None:
         """After an `outage` at start, the tables have yet to be prepared."""
         self._journal = journal
+        self._starts = starts
         self._database = database
-        self._flush_seconds = _UNSHARED_FLUSH_SECONDS if database.dialect.name == "duckdb" else FLUSH_SECONDS
+        self._is_shared = database.dialect.name != "duckdb"
+        self._flush_seconds = FLUSH_SECONDS if self._is_shared else _UNSHARED_FLUSH_SECONDS
+        self._asked = self._shown = 0
+        """How often readers have asked for the calls under way, and how many of those times are served."""
+        self._publish_at = 0.0
         self._packer = Packer()
         self._edits = -1
         self._unsure = True
@@ -60,12 +70,22 @@ class Writer:
 
     def catch_up(self, subject: str | None = None) -> None:
         """Wait until the database has what was appended so far: all of it, or that of one session or fact."""
+        target = self._journal.position(subject)
+        self._wait_until(lambda: self._journal.removed >= target)
+
+    def show_starts(self, session_id: str | None = None) -> None:
+        """Wait until the database has the calls under way. `catch_up` then adds those that have ended."""
+        if self._starts.is_behind(session_id):
+            with self._progress:
+                ticket = self._asked = self._asked + 1
+            self._wait_until(lambda: self._shown >= ticket)
+
+    def _wait_until(self, is_done: Callable[[], bool]) -> None:
         if not self._prepared:
             raise UnavailableError(self._error or "The store is being prepared. Try again shortly.")
-        target = self._journal.position(subject)
         with self._progress:
             failures = self._failures
-            while self._journal.removed < target:
+            while not is_done():
                 self._wake.set()
                 if self._failures > failures or not self._progress.wait(WAIT_SECONDS):
                     raise UnavailableError(self.problem or "The store is not keeping up. Try again shortly.")
@@ -90,11 +110,16 @@ class Writer:
                 self._failed(error)
             if not self._stopping:
                 self._wake.wait(self._flush_seconds)
+        with suppress(SteptapeError):
+            self._starts.withdraw(self._database)
 
     def _drain(self) -> None:
+        if self._journal.problem:
+            self._journal.probe()
         if not self._prepared:
             prepare(self._database)
             self._prepared, self._error = True, None
+        self._publish_starts()
         for segment in self._journal.seal():
             self._busy_since = time.monotonic()
             self._store_segment(segment)
@@ -104,6 +129,17 @@ class Writer:
                 self._error = self._busy_since = None
                 self._progress.notify_all()
         self._unsure = False
+
+    def _publish_starts(self) -> None:
+        """When a reader asks, and for the other proxies on the clock, however often the writer is woken."""
+        asked, now = self._asked, time.monotonic()
+        if asked > self._shown or (self._is_shared and now >= self._publish_at):
+            self._publish_at = now + self._flush_seconds
+            self._busy_since = now
+            self._starts.publish(self._database)
+            with self._progress:
+                self._shown, self._busy_since = asked, None
+                self._progress.notify_all()
 
     def _failed(self, error: Exception) -> None:
         if self._error is None:
@@ -130,14 +166,20 @@ class Writer:
                 self._store(source, entries[len(entries) // 2 :])
 
     def _commit(self, source: str, entries: _Entries) -> None:
+        records = [decode_record(payload) for _, payload in entries]
+        adopts = any(isinstance(record, AdoptionRecord) for record in records)
         try:
-            with self._database.write() as transaction:
+            # Or an adoption, and its step from another proxy, could each miss the other.
+            with self._database.write(alone=adopts) as transaction:
                 reached = self._reached(transaction, source)
                 batch = Batch(self._current_packer(transaction))
-                for seq, payload in entries:
+                for (seq, _), record in zip(entries, records, strict=True):
                     if seq > reached:
-                        batch.add(seq, decode_record(payload))
+                        batch.add(seq, record)
                 batch.store(transaction)
+                self._starts.retire(transaction, records)
+                if adopts or any(isinstance(r, StepRecord) and may_be_adopted(r) for r in records):
+                    apply_adoptions(transaction)
                 self._mark(transaction, source, entries[-1][0])
         except BaseException:
             self._packer = Packer()

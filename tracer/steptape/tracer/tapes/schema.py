@@ -66,6 +66,7 @@ class CallFields(Fields, frozen=True, kw_only=True):
     inferred: bool = False
     verdict: Literal["allowed", "denied"] = "allowed"
     reason: str | None = None
+    is_final: bool = False
 
 
 class ResultFields(Fields, frozen=True, kw_only=True):
@@ -108,6 +109,8 @@ class StepFields(Fields, frozen=True, kw_only=True):
     refusal: RefusalKind | None = None
     withheld: bool = False
     replayed: bool = False
+    tags: tuple[str, ...] = ()
+    user_inherited: bool = False
     skill: str | None = None
     prompt_hash: str | None = None
     trimmed_tokens: Index | None = None

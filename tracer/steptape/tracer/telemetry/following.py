@@ -3,13 +3,12 @@
 Nothing on the wire says that a session is over, so it is closed once it has been quiet for a while.
 """
 
-import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct, field
 
-from steptape.tracer.records import AgentNameRecord, ReleaseRecord, SessionRecord, StepRecord
+from steptape.tracer.records import AgentNameRecord, ReleaseRecord, SessionRecord, StepRecord, is_catch_all
 from steptape.tracer.telemetry.spans import Span, end_of, home_under
 from steptape.tracer.telemetry.trace import CallKey, Trace
 
@@ -19,7 +18,6 @@ Stored = tuple[SessionRecord, Sequence[StepRecord]]
 _WAITING_S = 600
 _LATE_REPORT_S = 2
 _MOST_KEPT = 20_000
-_NO_SESSION = re.compile(r"other-\d{4}-\d\d-\d\d")
 
 
 class _Open(Struct):
@@ -76,7 +74,7 @@ class Following:
         return Trace(SessionRecord(id=session_id, created_at=0), self._content)
 
     def _take_step(self, step: StepRecord, now: float) -> Iterator[Span]:
-        if step.kind == "other" and _NO_SESSION.fullmatch(step.session_id):
+        if step.kind == "other" and is_catch_all(step.session_id):
             yield self._lone_span(step)
             return
         session = self._session(step.session_id, now)
@@ -170,4 +168,6 @@ def _is_waiting(step: StepRecord, was_waiting: bool) -> bool:
     """The app has calls to answer, so another request should come."""
     if step.kind != "model":
         return was_waiting
-    return any(call.verdict != "denied" and call.source != "provider" for call in step.calls)
+    return any(
+        call.verdict != "denied" and call.source != "provider" and not call.is_final for call in step.calls
+    )

@@ -69,13 +69,17 @@ class Trace:
         is_new = step.id not in self.steps
         step = self.steps[step.id] = conventions.slimmed(step, self._content)
         self._settle_home(step)
+        self._add_tags(step.tags)
         for result in step.results if is_new else ():
             self._results[result.step_id, result.position].append((result, step))
         return step
 
     def amend(self, record: SessionRecord | AgentNameRecord | ReleaseRecord) -> None:
         if isinstance(record, SessionRecord):
-            self.labels = replace(self.labels, **{k: v for k, v in asdict(record).items() if v})
+            self.labels = replace(
+                self.labels, **{k: v for k, v in asdict(record).items() if v and k != "tags"}
+            )
+            self._add_tags(record.tags)
         elif isinstance(record, AgentNameRecord):
             self._names[record.agent_id] = record.name
         elif step := self.steps.get(record.step_id):
@@ -147,6 +151,10 @@ class Trace:
             yield self._agent_span(own, max(ends[span_id], *map(end_of, own)))
         if steps:
             yield self._session_span(steps, max([*ends.values(), *map(end_of, steps)]))
+
+    def _add_tags(self, tags: tuple[str, ...]) -> None:
+        if tags:
+            self.labels = replace(self.labels, tags=tuple(dict.fromkeys(self.labels.tags + tags)))
 
     def _settle_home(self, step: StepRecord) -> None:
         """A session joins the trace of its first request. So does a turn that the app began in another."""

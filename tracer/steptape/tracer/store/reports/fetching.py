@@ -29,8 +29,3 @@ def epoch(name: str) -> str:
 
 def percentile(share: float, value: str) -> str:
     return f"percentile_cont({share}) WITHIN GROUP (ORDER BY {value})"
-
-
-def appended_after(moment: float) -> str:
-    """A condition that lets a scan skip old rows. It allows an hour between two proxies' clocks."""
-    return f"seq >= {int(max(moment - 3600, 0) * 1e9)}"

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from steptape.tracer.store.base import Dialect, Store
-from steptape.tracer.store.database import placeholders
-from steptape.tracer.store.reports.fetching import appended_after, fetch
+from steptape.tracer.store.database import appended_after, placeholders
+from steptape.tracer.store.reports.fetching import fetch
 
 MAX_TERMS = 8
 SHORTEST_ID = 6

@@ -9,6 +9,7 @@ from steptape.tracer.store.base import Store
 from steptape.tracer.store.database import placeholders
 from steptape.tracer.store.reports import search
 from steptape.tracer.store.reports.fetching import PREVIEW_LENGTH, column, epoch, fetch
+from steptape.tracer.store.views import LISTED_EARLY, TAG_LISTS
 
 STATUSES = ("running", "held", "done", "error", "stopped", "abandoned")
 MAX_CHOICES = 200
@@ -27,8 +28,9 @@ _FILTERS = {
     "tool": "SELECT session_id FROM internal.calls WHERE name = ?",
     "status": "SELECT id FROM sessions WHERE status = ?",
     "user": "SELECT session_id FROM internal.steps WHERE user_id = ?"
-    " UNION ALL SELECT session_id FROM internal.labels WHERE user_id = ?",
-    "tag": "SELECT session_id FROM internal.labels WHERE ? = ANY(tags)",
+    " UNION ALL SELECT session_id FROM internal.labels WHERE user_id = ?"
+    " UNION ALL SELECT session_id FROM internal.live_starts WHERE user_id = ?",
+    "tag": f"SELECT session_id FROM {TAG_LISTS} WHERE ? = ANY(tags)",
     "agent": "SELECT session_id FROM internal.steps WHERE agent = ?"
     " UNION ALL SELECT session_id FROM internal.agent_names WHERE name = ?",
     "skill": "SELECT session_id FROM internal.steps WHERE skill = ?",
@@ -39,7 +41,7 @@ _CHOICES = {
     "model": "SELECT model AS value FROM internal.steps WHERE kind = 'model'",
     "tool": "SELECT name AS value FROM internal.calls",
     "user": "SELECT user_id AS value FROM internal.steps UNION ALL SELECT user_id FROM internal.labels",
-    "tag": "SELECT unnest(tags) AS value FROM internal.labels",
+    "tag": f"SELECT unnest(tags) AS value FROM (SELECT DISTINCT session_id, tags FROM {TAG_LISTS}) lists",
 }
 
 
@@ -105,9 +107,8 @@ def find_sessions(store: Store, query: SessionQuery) -> tuple[list[SessionRow], 
                 cost_usd,
                 latency_ms
             FROM internal.steps
-            UNION ALL -- A replay is listed before its first step.
-            SELECT session_id, 'replay', created_at, NULL, 0, NULL, NULL, NULL, NULL
-            FROM internal.labels WHERE replay_of IS NOT NULL
+            UNION ALL SELECT session_id, 'early', started_at, NULL, 0, NULL, NULL, NULL, NULL
+            FROM {LISTED_EARLY}
         ) s GROUP BY session_id HAVING bool_or(kind <> 'other')
     ) totals WHERE {" AND ".join(conditions)}
     ORDER BY value {direction} NULLS LAST, session_id LIMIT {query.limit:d} OFFSET {query.offset:d}

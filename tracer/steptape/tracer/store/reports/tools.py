@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from steptape.tracer.store.base import Dialect, Store
-from steptape.tracer.store.database import placeholders
-from steptape.tracer.store.reports.fetching import PREVIEW_LENGTH, appended_after, fetch, percentile
+from steptape.tracer.store.database import appended_after, placeholders
+from steptape.tracer.store.reports.fetching import PREVIEW_LENGTH, fetch, percentile
 from steptape.tracer.store.views import CALL_STATUS
 
 MAX_ROWS = 500

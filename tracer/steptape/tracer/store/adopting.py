@@ -1,0 +1,54 @@
+"""Move side calls to the sessions that they turned out to belong to.
+
+An adoption waits in its table until its step is stored, as the step may be in another proxy's journal.
+"""
+
+import time
+
+from steptape.tracer.records import is_catch_all
+from steptape.tracer.store.database import Transaction, placeholders
+from steptape.tracer.store.tables import STEP_TABLES
+
+_WAIT_SECONDS = 7 * 86400
+_FIRST_CLAIMS = """
+SELECT DISTINCT ON (a.step_id) a.step_id, a.session_id, a.from_session_id, a.turn_index, a.user_id, a.tags,
+    s.seq
+FROM internal.adoptions a JOIN internal.steps s ON s.id = a.step_id AND s.session_id = a.from_session_id
+WHERE s.kind = 'other' AND s.turn_index IS NULL AND {bound} ORDER BY a.step_id, a.seq
+"""
+_STEP_CHANGES = """,
+    turn_index = m.turn_index, tags = coalesce(t.tags, m.tags), user_id = coalesce(t.user_id, m.user_id),
+    user_inherited = t.user_inherited OR (t.user_id IS NULL AND m.user_id IS NOT NULL)
+"""
+
+
+def apply_adoptions(transaction: Transaction) -> None:
+    if not transaction.execute("SELECT 1 FROM internal.adoptions LIMIT 1"):
+        return
+    claims = _FIRST_CLAIMS.format(bound="true")
+    found = transaction.execute(f"SELECT step_id, from_session_id, seq FROM ({claims}) claims")
+    if found:
+        step_ids, sources, seqs = zip(*found, strict=True)
+        _move(transaction, f"seq BETWEEN {min(seqs):d} AND {max(seqs):d}")
+        sql = f"DELETE FROM internal.adoptions WHERE step_id IN ({placeholders(step_ids)})"
+        transaction.execute(sql, step_ids)
+        for session_id in filter(is_catch_all, set(sources)):
+            _drop_if_empty(transaction, session_id)
+    given_up = int((time.time() - _WAIT_SECONDS) * 1e9)
+    transaction.execute("DELETE FROM internal.adoptions WHERE seq < ?", [given_up])
+
+
+def _move(transaction: Transaction, bound: str) -> None:
+    """`bound` lets each scan skip old rows. The steps go last, as the other rows are found through them."""
+    claims = _FIRST_CLAIMS.format(bound=f"s.{bound}")
+    for table in sorted(STEP_TABLES, key=lambda table: table == "steps"):
+        transaction.execute(
+            f"UPDATE internal.{table} t SET session_id = m.session_id"
+            f"{_STEP_CHANGES if table == 'steps' else ''} FROM ({claims}) m"
+            f" WHERE t.{bound} AND t.seq = m.seq AND t.session_id = m.from_session_id"
+        )
+
+
+def _drop_if_empty(transaction: Transaction, session_id: str) -> None:
+    if not transaction.execute("SELECT 1 FROM internal.steps WHERE session_id = ? LIMIT 1", [session_id]):
+        transaction.execute("DELETE FROM internal.labels WHERE session_id = ?", [session_id])

@@ -1,5 +1,6 @@
 """An app whose history can be rewritten in any wire format, and whose test says each reply of the model."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -40,7 +41,7 @@ class Prompt:
     history: list[User | Model | Results]
 
 
-@dataclass
+@dataclass(repr=False)
 class App:
     """One conversation. `history` is what happened; each request holds what `rewrites` make of it."""
 
@@ -154,4 +155,6 @@ def column(proxy, name, session_id, view="steps"):
 
 
 def results_in(proxy, session_id):
-    return column(proxy, "tool_result", session_id, "tool_calls")
+    """Without the object that Gemini puts round each."""
+    texts = column(proxy, "tool_result", session_id, "tool_calls")
+    return [json.loads(text)["result"] if (text or "").startswith('{"result"') else text for text in texts]

@@ -46,6 +46,7 @@ def test_people_who_get_the_same_greeting_keep_a_session_each(guarded, topic, ap
         ("responses", lambda name: {"safety_identifier": name}),
         ("anthropic", lambda name: {"metadata": {"user_id": name}}),
     ],
+    ids=["chat", "responses", "anthropic"],
 )
 def test_a_name_in_the_body_is_a_wall_too(proxy, topic, api, naming):
     names = [f"{topic}-{number}" for number in range(20)]
@@ -58,11 +59,12 @@ def test_a_name_in_the_body_is_a_wall_too(proxy, topic, api, naming):
 
 def test_one_users_steps_do_not_spend_anothers_budget(guarded, topic):
     quiet, busy = walled_pair(guarded, "user", topic, rewrites=[clock])
-    for _ in range(CAP - 1):
-        greet([busy], topic)
-        greet([quiet.copy()], topic)
-    greet([quiet, busy], topic)
-    assert (quiet.ask("Where is my order?").status, busy.ask("And mine?").status) == (200, 402)
+    greet([quiet], topic)
+    busy.history = list(quiet.history)  # The app gave this user the greeting from its own cache.
+    for step in range(CAP + 1):
+        busy.ask(f"Question {step}?", f"Answer {step} of {topic}.")
+    assert quiet.ask("Where is my order?").status == 200
+    assert busy.statuses == [200] * CAP + [402]
 
 
 @every_wall

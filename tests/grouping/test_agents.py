@@ -1,0 +1,148 @@
+"""Sub-agents, handoffs, and taking an agent out of a session again."""
+
+import pytest
+
+from tests.grouping.apps import CAP, App, column, declared, session_of, step_of
+from tests.grouping.habits import clock
+from tests.support import APIS, Call, Say, Tokens
+
+every_api = pytest.mark.parametrize("api", APIS)
+
+
+def fan_out(parent, topic, width):
+    tasks = [f"Check the figures in chapter {number} of the book on {topic}." for number in range(width)]
+    parent.ask("Review the book.", Say(calls=[Call("delegate", {"task": task}) for task in tasks]))
+    return tasks
+
+
+def worker(parent, **options):
+    return App(parent.proxy, parent.api, system="Check what you are given.", **options)
+
+
+@pytest.mark.parametrize(("api", "width"), [*((api, 20) for api in APIS), ("chat", 300)])
+def test_a_stop_reaches_sub_agents_that_have_not_begun(proxy, topic, api, width):
+    parent = App(proxy, api)
+    tasks = fan_out(parent, topic, width)
+    proxy.api.stop_session(parent.session)
+    answers = [worker(parent).ask(task) for task in tasks[:: width // 20] + tasks[-1:]]
+    assert [(answer.status, answer.session) for answer in answers] == [(402, parent.session)] * 21
+
+
+@every_api
+def test_a_wide_fan_out_joins_its_session_and_a_stop_reaches_all_of_it(proxy, topic, api):
+    parent = App(proxy, api)
+    workers = {task: worker(parent, rewrites=[clock]) for task in fan_out(parent, topic, 24)}
+    for task, app in workers.items():
+        app.ask(task, Call("read", {}, "functions.read:0"))
+    assert column(proxy, "parent_step_id", parent.session, "agents") == [None, *[parent.answers[0].step] * 24]
+    proxy.api.stop_session(parent.session)
+    assert [app.give("The text.").status for app in workers.values()] == [402] * 24
+
+
+def test_the_sub_agents_of_two_overlapping_fan_outs_each_find_their_own(proxy, topic):
+    parents = [App(proxy, user=f"{topic}-{letter}") for letter in "ab"]
+    tasks, _ = (fan_out(parent, topic, 20) for parent in parents)
+    for parent in parents:
+        assert {worker(parent, user=parent.user).ask(task).session for task in tasks} == {parent.session}
+
+
+@every_api
+@pytest.mark.parametrize("rewrites", [[], [clock]], ids=["plain", "clock"])
+def test_an_agent_that_is_handed_back_to_is_the_same_agent(proxy, topic, api, rewrites):
+    def become(name, other):
+        app.system, app.tools = f"You are {name}. You work for {topic}.", [declared(f"transfer_to_{other}")]
+
+    app = App(proxy, api, rewrites=rewrites)
+    become("Triage", "Billing")
+    app.ask(f"{topic} charged me twice.", Call("transfer_to_Billing"))
+    become("Billing", "Triage")
+    app.give("Transferred.", Call("transfer_to_Triage"))
+    become("Triage", "Billing")
+    app.give("Transferred.", Call("transfer_to_Billing", {"again": True}))
+    become("Billing", "Triage")
+    app.give("Transferred.", "It is refunded.")
+    triage, billing, *later = column(proxy, "agent_id", app.session)
+    assert triage != billing and later == [triage, billing]
+    assert column(proxy, "agent", app.session, "agents") == ["Triage", "Billing"]
+    assert column(proxy, "steps", app.session, "agents") == [2, 2]
+
+
+def wrongly_joined(proxy, topic, parent_labels=None, child_labels=None):
+    """One step of a run, and two of another that happened to quote it."""
+    parent, child = App(proxy, **parent_labels or {}), App(proxy, system="Translate.", **child_labels or {})
+    motto = f"Fortune favours {topic}, and those who read the small print."
+    parent.ask("Write me a motto.", Say(motto, usage=Tokens(100, 10)))
+    child.ask(f"Into French: {motto}", Say(f"La fortune sourit à {topic}.", usage=Tokens(200, 20)))
+    child.ask("And German?", Say(f"Das Glück hilft {topic}.", usage=Tokens(300, 30)))
+    assert child.session == parent.session
+    return parent, child
+
+
+def detach(child):
+    return child.proxy.api.detach(child.answers[0].step)
+
+
+def steps_until_refused(app, topic):
+    for taken in range(CAP + 1):
+        if app.ask(f"Once more, {taken}.", f"Take {taken} for {topic}: {app.system}").status == 402:
+            return taken
+    return None
+
+
+def test_after_a_detach_each_budget_counts_its_own_steps(capped, topic):
+    parent, child = wrongly_joined(capped, topic)
+    detached = detach(child)
+    spent = [[use["spent"]["steps"] for use in capped.api.budgets(id)] for id in (parent.session, detached)]
+    assert spent == [[1], [2]]
+    assert (steps_until_refused(parent, topic), steps_until_refused(child, topic)) == (CAP - 1, CAP - 2)
+    assert child.answers[-1].session == detached
+
+
+def test_after_a_detach_each_session_counts_its_own_tokens(proxy, topic):
+    parent, child = wrongly_joined(proxy, topic)
+    sessions = (parent.session, detach(child))
+    for session in sessions:
+        proxy.api.set_limits(session, {"max_total_tokens": 10_000})
+    assert [[use["spent"]["tokens"] for use in proxy.api.budgets(id)] for id in sessions] == [[110], [550]]
+    assert [session_of(proxy, id)["input_tokens"] for id in sessions] == [100, 500]
+
+
+def test_after_a_detach_steps_and_turns_count_from_zero_without_gaps(proxy, topic):
+    parent, child = wrongly_joined(proxy, topic)
+    parent.ask("Another.", f"{topic}!")
+    detached = detach(child)
+    parent.ask("And another.")
+    child.ask("And Dutch?")
+    for session in (parent.session, detached):
+        assert column(proxy, "step_index", session) == column(proxy, "turn_index", session) == [0, 1, 2]
+    first = step_of(proxy, child.answers[0].step)
+    assert (first["parent_step_id"], first["linked_by"], first["link_inferred"]) == (None, None, False)
+
+
+@pytest.mark.parametrize("named", ["parent", "child"])
+def test_after_a_detach_the_user_and_tags_are_on_the_session_that_sent_them(proxy, topic, named):
+    users = {"parent": None, "child": None, named: topic}
+    parent, child = wrongly_joined(proxy, topic, *({"user": users[who], "tags": who} for who in users))
+    sessions = dict(zip(users, (parent.session, detach(child)), strict=True))
+    for _ in range(2):
+        rows = {who: session_of(proxy, session) for who, session in sessions.items()}
+        assert {who: (row["user_id"], row["tags"]) for who, row in rows.items()} == {
+            who: (user, [who]) for who, user in users.items()
+        }
+        for who, app in zip(users, (parent, child), strict=True):
+            assert set(column(proxy, "user_id", sessions[who])) == {users[who]}
+            app.ask("Again.", f"Again, for the {who} of {topic}, after {len(app.history)} messages.")
+
+
+def test_a_detach_lifts_a_cap_that_only_the_two_together_had_reached(capped, topic):
+    parent, child = wrongly_joined(capped, topic)
+    assert steps_until_refused(child, topic) == CAP - 3
+    detach(child)
+    assert (parent.ask("Another.").status, child.send().status) == (200, 200)
+
+
+def test_a_stop_of_the_first_session_no_longer_reaches_a_detached_agent(proxy, topic):
+    parent, child = wrongly_joined(proxy, topic)
+    detach(child)
+    proxy.api.stop_session(parent.session)
+    assert (parent.ask("Another.").status, child.ask("And Dutch?").status) == (402, 200)

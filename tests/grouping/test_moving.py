@@ -1,0 +1,135 @@
+"""Links are the same after a restart, and on another proxy of a team."""
+
+import secrets
+
+import pytest
+
+from tests.grouping.apps import CAP, App, column, results_in, step_of
+from tests.grouping.habits import REWRITES, STYLES, clock
+from tests.support import APIS, Call, Say, wait_for
+from tests.support.postgres import Postgres
+from tests.support.valkey import Valkey
+
+
+@pytest.fixture(scope="module")
+def alone(start_shared):
+    return start_shared({"max_steps": CAP})
+
+
+@pytest.fixture(scope="module")
+def team(start_shared, tmp_path_factory):
+    with Postgres() as postgres, Valkey(tmp_path_factory.mktemp("valkey")) as valkey:
+        config = {"max_steps": CAP, "team": {"database": postgres.new_database(), "valkey": valkey.url}}
+        with start_shared(config) as first, start_shared(config) as second:
+            yield first, second
+
+
+class Restart:
+    def __init__(self, proxy):
+        self.proxy = proxy
+
+    def move(self, apps):
+        self.proxy.restart()
+
+
+class Hop:
+    def __init__(self, pair):
+        self.proxy, self._other = pair
+
+    def move(self, apps):
+        self.proxy, self._other = self._other, self.proxy
+        for app in apps:
+            app.proxy = self.proxy
+
+
+@pytest.fixture(params=["restart", "team"])
+def site(request):
+    """`site.move(apps)` leaves the apps with a proxy that did not relay their last replies."""
+    if request.param == "restart":
+        return Restart(request.getfixturevalue("alone"))
+    return Hop(request.getfixturevalue("team"))
+
+
+def stored_results(proxy, app):
+    """Each proxy of a team writes its records in its own time."""
+    return wait_for(lambda: [text for text in results_in(proxy, app.answers[0].session) if text])
+
+
+def test_rewritten_runs_stay_whole_and_within_their_caps(site, topic):
+    styles = list(STYLES)
+    apps = {
+        (rewrite, styles[(number + shift) % len(styles)]): App(site.proxy, api, rewrites=REWRITES[rewrite])
+        for number, rewrite in enumerate(REWRITES)
+        for shift, api in ((0, APIS[number // 3]), (2, APIS[number % 3]))
+    }
+    for step in range(CAP + 1):
+        if step in (1, 4):
+            site.move(apps.values())
+        for (rewrite, style), app in apps.items():
+            STYLES[style](app, f"{topic} {style} {rewrite}", step)
+    assert {name: app.statuses for name, app in apps.items()} == {name: [200] * CAP + [402] for name in apps}
+    assert len({app.session for app in apps.values()}) == len(apps)
+
+
+def test_users_with_the_same_replies_keep_their_sessions_and_results(site, topic):
+    apps = [
+        App(site.proxy, api, user=f"{topic}-{api}-{n}", rewrites=[clock]) for api in APIS for n in range(3)
+    ]
+    for app in apps:
+        app.ask("hi", f"Hello, this is {topic}.")
+    site.move(apps)
+    for app in apps:
+        app.ask("My balance?", Call("lookup", {"bank": topic}, "functions.lookup:0"))
+    site.move(apps)
+    for app in apps:
+        app.give(app.user)
+    assert len({app.session for app in apps}) == len(apps)
+    assert [stored_results(site.proxy, app) for app in apps] == [[app.user] for app in apps]
+
+
+def test_only_proof_crosses_a_name(site, topic):
+    by_text, by_id = App(site.proxy, user=f"{topic}-a"), App(site.proxy, user=f"{topic}-b")
+    by_text.ask("Write me a motto.", f"Fortune favours {topic}, and those who read the small print.")
+    by_id.ask("Book us a room.", Call("book", {"room": topic}, f"call_{secrets.token_hex(12)}"))
+    site.move([by_text, by_id])
+    assert by_text.copy(user=f"{topic}-c").ask("Shorter.").session != by_text.session
+    assert by_id.copy(user=f"{topic}-c").give("Booked.").session == by_id.session
+
+
+def test_the_history_chooses_among_equal_replies_and_a_tie_is_marked(site, topic):
+    apps = [App(site.proxy, rewrites=[clock]) for _ in range(4)]
+    for app, thing in zip(apps, ("lamp", "rug", "kettle", "kettle"), strict=True):
+        app.ask(f"My {thing} came broken.", f"Shall {topic} send another?")
+    opened = [app.session for app in apps]
+    site.move(apps)
+    answers = [app.ask("Yes") for app in apps]
+    sessions = [answer.session for answer in answers]
+    assert sessions[:2] == opened[:2] and set(sessions[2:]) == set(opened[2:])
+    assert [step_of(site.proxy, each.step)["link_inferred"] for each in answers[:3]] == [False, False, True]
+
+
+def test_an_agent_that_is_handed_back_to_is_the_same_agent(site, topic):
+    app = App(site.proxy, system="You are Triage.")
+    app.ask(f"{topic} charged me twice.", Call("transfer_to_Billing"))
+    app.system = "You are Billing."
+    app.give("Transferred.", Call("transfer_to_Triage"))
+    site.move([app])
+    app.system = "You are Triage."
+    app.give("Transferred.")
+    wait_for(lambda: len(column(site.proxy, "id", app.session)) == 3)
+    assert column(site.proxy, "agent", app.session, "agents") == ["Triage", "Billing"]
+
+
+def test_a_stop_reaches_a_fan_out_on_the_other_proxy(team, topic):
+    parent, tasks = App(team[0]), [f"Check chapter {number} of the book on {topic}." for number in range(20)]
+    parent.ask("Review the book.", Say(calls=[Call("delegate", {"task": task}) for task in tasks]))
+    team[0].api.stop_session(parent.session)
+    answers = [App(team[1], system="Check it.").ask(task) for task in tasks]
+    assert [(answer.status, answer.session) for answer in answers] == [(402, parent.session)] * 20
+
+
+def test_two_proxies_together_let_a_stop_claim_three_restarts(team, topic):
+    stopped, query = App(team[0]), f"Tell me of {topic}."
+    team[0].api.stop_session(stopped.ask(query, f"{topic} is a town.").session)
+    assert stopped.ask("More.").status == 402
+    assert [App(team[number % 2]).ask(query).status for number in range(5)] == [402] * 3 + [200] * 2

@@ -66,7 +66,8 @@ class App:
 
     def give(self, result, reply="Noted."):
         """Answer each call of the last reply with `result`."""
-        self.history.append(Results([Result(call, result) for call in self.history[-1].calls]))
+        calls = next(message for message in reversed(self.history) if isinstance(message, Model)).calls
+        self.history.append(Results([Result(call, result) for call in calls]))
         return self.send(reply)
 
     def send(self, reply="Noted."):

@@ -4,15 +4,10 @@ import pytest
 
 from tests.grouping.apps import CAP, App, column, declared, session_of, step_of
 from tests.grouping.habits import clock
-from tests.support import APIS, Call, Say, Tokens
+from tests.grouping.scenes import detach, fan_out, steps_until_refused, wrongly_joined
+from tests.support import APIS, Call
 
 every_api = pytest.mark.parametrize("api", APIS)
-
-
-def fan_out(parent, topic, width):
-    tasks = [f"Check the figures in chapter {number} of the book on {topic}." for number in range(width)]
-    parent.ask("Review the book.", Say(calls=[Call("delegate", {"task": task}) for task in tasks]))
-    return tasks
 
 
 def worker(parent, **options):
@@ -67,28 +62,6 @@ def test_an_agent_that_is_handed_back_to_is_the_same_agent(proxy, topic, api, re
     assert column(proxy, "steps", app.session, "agents") == [2, 2]
 
 
-def wrongly_joined(proxy, topic, parent_labels=None, child_labels=None):
-    """One step of a run, and two of another that happened to quote it."""
-    parent, child = App(proxy, **parent_labels or {}), App(proxy, system="Translate.", **child_labels or {})
-    motto = f"Fortune favours {topic}, and those who read the small print."
-    parent.ask("Write me a motto.", Say(motto, usage=Tokens(100, 10)))
-    child.ask(f"Into French: {motto}", Say(f"La fortune sourit à {topic}.", usage=Tokens(200, 20)))
-    child.ask("And German?", Say(f"Das Glück hilft {topic}.", usage=Tokens(300, 30)))
-    assert child.session == parent.session
-    return parent, child
-
-
-def detach(child):
-    return child.proxy.api.detach(child.answers[0].step)
-
-
-def steps_until_refused(app, topic):
-    for taken in range(CAP + 1):
-        if app.ask(f"Once more, {taken}.", f"Take {taken} for {topic}: {app.system}").status == 402:
-            return taken
-    return None
-
-
 def test_after_a_detach_each_budget_counts_its_own_steps(capped, topic):
     parent, child = wrongly_joined(capped, topic)
     detached = detach(child)
@@ -100,9 +73,10 @@ def test_after_a_detach_each_budget_counts_its_own_steps(capped, topic):
 
 def test_after_a_detach_each_session_counts_its_own_tokens(proxy, topic):
     parent, child = wrongly_joined(proxy, topic)
+    proxy.api.set_limits(parent.session, {"max_total_tokens": 10_000})
+    assert [use["spent"]["tokens"] for use in proxy.api.budgets(parent.session)] == [660]
     sessions = (parent.session, detach(child))
-    for session in sessions:
-        proxy.api.set_limits(session, {"max_total_tokens": 10_000})
+    proxy.api.set_limits(sessions[1], {"max_total_tokens": 10_000})
     assert [[use["spent"]["tokens"] for use in proxy.api.budgets(id)] for id in sessions] == [[110], [550]]
     assert [session_of(proxy, id)["input_tokens"] for id in sessions] == [100, 500]
 

@@ -34,8 +34,8 @@ def a_crowd(proxy, chance, topic):
     ]
 
 
-def take_a_step(app, number, chance, topic):
-    call_id = chance.choice(["functions.lookup:0", "call_0", "call_4be1f07a9c3d52e86b10fa97"])
+def take_a_step(app, number, chance, topic, cached_id):
+    call_id = chance.choice(["functions.lookup:0", "call_0", cached_id])
     replies = [
         f"Hello, this is {topic}. How can I help you today?",
         Call("lookup", {"query": f"the latest order placed with {topic}"}, call_id),
@@ -60,17 +60,17 @@ def test_no_wall_is_crossed(square, topic, seed):
     chance = random.Random(seed)
     crowd = a_crowd(square, chance, topic)
     # A random-looking id is proof until a second session is seen to get it.
-    for letter in "ab":
-        cached = Call("lookup", {}, "call_4be1f07a9c3d52e86b10fa97")
-        for token in APP_TOKENS:
-            App(square, token=token, user=f"{topic}-{letter}").ask("Warm the cache.", cached)
+    cached_id = f"call_{chance.getrandbits(96):024x}"
+    early = [App(square, token=token, user=f"{topic}-{letter}") for token in APP_TOKENS for letter in "ab"]
+    for app in early:
+        app.ask("Warm the cache.", Call("lookup", {}, cached_id))
     for number in chance.sample([*range(PEOPLE)] * STEPS, PEOPLE * STEPS):
-        take_a_step(crowd[number], number, chance, topic)
+        take_a_step(crowd[number], number, chance, topic, cached_id)
 
-    senders = {answer.step: app for app in crowd for answer in app.answers}
+    senders = {answer.step: app for app in crowd + early for answer in app.answers}
     listed = ", ".join(f"'{step}'" for step in senders)
     steps = square.sql(f"SELECT * FROM steps WHERE id IN ({listed})")
-    assert len(steps) == PEOPLE * STEPS
+    assert len(steps) == PEOPLE * STEPS + len(early)
     members = defaultdict(list)
     for row in steps:
         related = [

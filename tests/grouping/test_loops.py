@@ -18,6 +18,7 @@ def an_id(step):
 
 
 SAME_FACTS = {
+    "nothing": lambda step: json.dumps({"orders": []}),
     "request id": lambda step: json.dumps({"orders": [], "request_id": an_id(step)}),
     "trace id": lambda step: json.dumps({"orders": [], "meta": {"traceId": an_id(step).replace("-", "")}}),
     "timestamp": lambda step: json.dumps({"orders": [], "checked_at": f"2026-03-02T09:15:{step:02}Z"}),

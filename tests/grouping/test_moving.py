@@ -4,8 +4,17 @@ import secrets
 
 import pytest
 
-from tests.grouping.apps import CAP, App, column, results_in, step_of
+from tests.grouping.apps import CAP, App, column, results_in, session_of, step_of
 from tests.grouping.habits import REWRITES, STYLES, clock
+from tests.grouping.scenes import (
+    detach,
+    embed,
+    fan_out,
+    steps_until_refused,
+    under_way,
+    wait_until_running,
+    wrongly_joined,
+)
 from tests.support import APIS, Call, Say, wait_for
 from tests.support.postgres import Postgres
 from tests.support.valkey import Valkey
@@ -120,9 +129,46 @@ def test_an_agent_that_is_handed_back_to_is_the_same_agent(site, topic):
     assert column(site.proxy, "agent", app.session, "agents") == ["Triage", "Billing"]
 
 
+def test_a_detach_holds(site, topic):
+    parent, child = wrongly_joined(site.proxy, topic, {"tags": "parent"}, {"tags": "child", "user": topic})
+    sessions = (parent.session, detach(child))
+    site.move([parent, child])
+    assert (steps_until_refused(parent, topic), steps_until_refused(child, topic)) == (CAP - 1, CAP - 2)
+    assert (parent.answers[-1].session, child.answers[-1].session) == sessions
+    rows = [session_of(site.proxy, session) for session in sessions]
+    assert [(row["user_id"], row["tags"]) for row in rows] == [(None, ["parent"]), (topic, ["child"])]
+
+
+def test_tags_add_up(site, topic):
+    app = App(site.proxy, tags="search")
+    app.ask(f"Find {topic}.", f"{topic} is a town.")
+    site.move([app])
+    app.tags = "review"
+    app.ask("Is that so?")
+    wait_for(lambda: len(column(site.proxy, "id", app.session)) == 2)
+    assert sorted(session_of(site.proxy, app.session)["tags"]) == ["review", "search"]
+    assert column(site.proxy, "tags", app.session) == [["search"], ["review"]]
+
+
+def test_an_embedding_joins_a_run_on_the_other_proxy(team, topic):
+    query = f"When does {topic} open?"
+    step = embed(App(team[0], user=topic), query)
+    session = App(team[1], user=topic).ask(query).session
+    wait_for(lambda: len(column(team[1], "id", session)) == 2, timeout=10)
+    assert step_of(team[0], step)["session_id"] == session
+
+
+def test_a_reply_under_way_shows_as_running_on_the_other_proxy(team, topic):
+    app, query = App(team[0], stream=True), f"Tell me of {topic}."
+    with under_way(app, query, Say(f"{topic} lies where two rivers meet.")):
+        listed = wait_until_running(team[1], query)
+    assert listed == app.session
+    wait_for(lambda: session_of(team[1], listed)["status"] == "done")
+
+
 def test_a_stop_reaches_a_fan_out_on_the_other_proxy(team, topic):
-    parent, tasks = App(team[0]), [f"Check chapter {number} of the book on {topic}." for number in range(20)]
-    parent.ask("Review the book.", Say(calls=[Call("delegate", {"task": task}) for task in tasks]))
+    parent = App(team[0])
+    tasks = fan_out(parent, topic, 20)
     team[0].api.stop_session(parent.session)
     answers = [App(team[1], system="Check it.").ask(task) for task in tasks]
     assert [(answer.status, answer.session) for answer in answers] == [(402, parent.session)] * 20

@@ -1,37 +1,11 @@
 """Embeddings and `@tool` runs join a session where the evidence is unique, and otherwise none."""
 
-import json
-
 import pytest
 
 from steptape.client import session, tool
 from tests.grouping.apps import APP_TOKENS, WALLS, App, column, results_in, session_of, step_of, walled_pair
-from tests.support import Call, Raw
-
-EMBEDDING = {
-    "object": "list",
-    "model": "text-embedding-3-small",
-    "data": [{"object": "embedding", "index": 0, "embedding": [0.25, 0.5]}],
-    "usage": {"prompt_tokens": 1000, "total_tokens": 1000},
-}
-
-
-def embed(app, text, prefix=""):
-    """Gives the step's id."""
-    app.proxy.provider.script = lambda asked: Raw([json.dumps(EMBEDDING).encode()])
-    reply = app.proxy.http.post(
-        f"{prefix}/openai/v1/embeddings",
-        json={"model": EMBEDDING["model"], "input": text} | app.extra,
-        headers=app.copy(tags=None).headers | {"authorization": f"Bearer {app.key}"},
-    )
-    assert reply.json() == EMBEDDING
-    return reply.headers["x-steptape-step"]
-
-
-def home_of(proxy, step_id):
-    """The listed session that holds the step, or None."""
-    row = session_of(proxy, step_of(proxy, step_id)["session_id"])
-    return row and row["id"]
+from tests.grouping.scenes import embed, home_of
+from tests.support import Call
 
 
 @pytest.mark.parametrize("text", ["When does {} open?", "opening hours {}"], ids=["verbatim", "reworded"])

@@ -1,14 +1,10 @@
 """A session's status is true at each moment."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import replace
-
 import pytest
 
 from tests.grouping.apps import App, declared, session_of
-from tests.support import APIS, Call, Say, wait_for
+from tests.grouping.scenes import under_way, wait_until_running
+from tests.support import APIS, Call, Say
 
 every_api = pytest.mark.parametrize("api", APIS)
 MUST_CALL = {
@@ -26,33 +22,6 @@ FINAL_TOOLS = {
 
 def status(app):
     return session_of(app.proxy, app.session)["status"]
-
-
-@contextmanager
-def under_way(app, query, reply):
-    """The provider has the request, and holds back its reply's last bytes until the block ends."""
-    reached, gate = threading.Event(), threading.Event()
-
-    def script(asked):
-        whole = app.proxy.provider.render(asked, reply)
-        half = len(whole.chunks) // 2
-        reached.set()
-        return replace(whole, chunks=[*whole.chunks[:half], gate, *whole.chunks[half:]])
-
-    with ThreadPoolExecutor(1) as pool:
-        asking = pool.submit(app.ask, query, script)
-        try:
-            assert reached.wait(30)
-            yield
-        finally:
-            gate.set()
-        assert asking.result().status == 200
-
-
-def wait_until_running(proxy, query):
-    running = f"SELECT id FROM sessions WHERE query = '{query}' AND status = 'running'"
-    [row] = wait_for(lambda: proxy.sql(running), timeout=10)
-    return row["id"]
 
 
 @pytest.mark.parametrize(("api", "stream"), [*((api, True) for api in APIS), ("chat", False)])

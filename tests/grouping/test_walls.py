@@ -59,7 +59,7 @@ def test_a_name_in_the_body_is_a_wall_too(proxy, topic, api, naming):
 
 def test_one_users_steps_do_not_spend_anothers_budget(guarded, topic):
     quiet, busy = walled_pair(guarded, "user", topic, rewrites=[clock])
-    greet([quiet], topic)
+    quiet.ask(f"hi {topic}", "Hello. How can I help?")
     busy.history = list(quiet.history)  # The app gave this user the greeting from its own cache.
     for step in range(CAP + 1):
         busy.ask(f"Question {step}?", f"Answer {step} of {topic}.")

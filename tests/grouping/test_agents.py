@@ -5,7 +5,7 @@ import pytest
 from tests.grouping.apps import CAP, App, column, declared, session_of, step_of
 from tests.grouping.habits import clock
 from tests.grouping.scenes import detach, fan_out, steps_until_refused, wrongly_joined
-from tests.support import APIS, Call
+from tests.support import APIS, Call, Say, Tokens
 
 every_api = pytest.mark.parametrize("api", APIS)
 
@@ -74,11 +74,11 @@ def test_after_a_detach_each_budget_counts_its_own_steps(capped, topic):
 def test_after_a_detach_each_session_counts_its_own_tokens(proxy, topic):
     parent, child = wrongly_joined(proxy, topic)
     proxy.api.set_limits(parent.session, {"max_total_tokens": 10_000})
-    assert [use["spent"]["tokens"] for use in proxy.api.budgets(parent.session)] == [660]
+    child.ask("And Dutch?", Say(f"Het geluk helpt {topic}.", usage=Tokens(400, 40)))
     sessions = (parent.session, detach(child))
     proxy.api.set_limits(sessions[1], {"max_total_tokens": 10_000})
-    assert [[use["spent"]["tokens"] for use in proxy.api.budgets(id)] for id in sessions] == [[110], [550]]
-    assert [session_of(proxy, id)["input_tokens"] for id in sessions] == [100, 500]
+    assert [[use["spent"]["tokens"] for use in proxy.api.budgets(id)] for id in sessions] == [[110], [990]]
+    assert [session_of(proxy, id)["input_tokens"] for id in sessions] == [100, 900]
 
 
 def test_after_a_detach_steps_and_turns_count_from_zero_without_gaps(proxy, topic):

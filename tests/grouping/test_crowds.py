@@ -24,6 +24,7 @@ def a_crowd(proxy, chance, topic):
         App(
             proxy,
             api,
+            system=f"Help the customers of {topic}.",
             token=chance.choice(APP_TOKENS),
             user=f"{topic}-user-{chance.randrange(PEOPLE // 2)}" if chance.random() < 0.7 else None,
             pin=f"{topic}-pin-{number}" if chance.random() < 0.25 else None,

@@ -72,6 +72,8 @@ def test_no_wall_is_crossed(square, topic, seed):
     listed = ", ".join(f"'{step}'" for step in senders)
     steps = square.sql(f"SELECT * FROM steps WHERE id IN ({listed})")
     assert len(steps) == PEOPLE * STEPS + len(early)
+    linked = {row[name] for row in steps for name in ("previous_step_id", "parent_step_id")}
+    assert linked <= {None, *senders}, "a step is linked to one of another crowd"
     members = defaultdict(list)
     for row in steps:
         related = [

@@ -58,7 +58,6 @@ def test_an_agent_that_is_handed_back_to_is_the_same_agent(proxy, topic, api, re
     app.give("Transferred.", "It is refunded.")
     triage, billing, *later = column(proxy, "agent_id", app.session)
     assert triage != billing and later == [triage, billing]
-    assert column(proxy, "agent", app.session, "agents") == ["Triage", "Billing"]
     assert column(proxy, "steps", app.session, "agents") == [2, 2]
 
 

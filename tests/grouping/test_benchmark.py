@@ -41,5 +41,6 @@ def test_runs_that_send_no_history_are_scored_as_split(monkeypatch):
 
 @needs_runs
 def test_real_runs_stay_whole_and_apart_under_every_rewrite_at_once():
-    runs = grouping.load_runs()[:9]
+    # Of different tasks: once summarised, two trials of one task can send the very same step.
+    runs = grouping.load_runs(order="task")[::23]
     assert asyncio.run(grouping.score(runs, "all", named=True)) == Score(runs=9, whole=9, mixed=0)

@@ -36,7 +36,8 @@ def test_streamed_replies_are_followed_too(capped, topic, api):
 
 @every_rewrite
 def test_an_agent_that_says_the_same_on_every_step_is_stopped_at_the_cap(capped, topic, rewrite):
-    app, reply = App(capped, rewrites=REWRITES[rewrite]), f"<think>Again.</think>make {topic}"
+    app = App(capped, rewrites=REWRITES[rewrite])
+    reply = f"<think>Again.</think>I will run the build once more.\n```sh\nmake {topic}\n```"
     app.ask(f"Build {topic}.", reply)
     for _ in range(CAP):
         app.ask("Observation: the build failed.", reply)

@@ -8,7 +8,7 @@ import pytest
 
 from steptape.tracer.errors import UnavailableError
 from steptape.tracer.records import FactRecord
-from steptape.tracer.store import duck, lanes, reading, sandbox, writer
+from steptape.tracer.store import duck, reading, sandbox, slow_work, writer
 from steptape.tracer.store.base import SpendScope
 from tests.support.records import step
 from tests.support.waiting import wait_for
@@ -65,7 +65,7 @@ def test_quick_reads_pass_any_amount_of_slow_work(store, tmp_path, monkeypatch):
 
 
 def test_work_that_gets_no_turn_says_so(store, monkeypatch):
-    monkeypatch.setitem(lanes.LANES, "SQL queries", (2, 0.01))
+    monkeypatch.setitem(slow_work.LIMITS, "SQL queries", (2, 0.01))
     with stuck(monkeypatch, [lambda: store.query("SELECT 1")] * 2, running=2):
         with pytest.raises(UnavailableError, match="busy with other SQL queries"):
             store.query("SELECT 1")

@@ -35,8 +35,7 @@ def server_for(settings: Settings, config_file: Path | None) -> Iterator[Address
     lease = data / "leases" / str(ProcessId.of(os.getpid()))
     try:
         with turn_at(data):
-            lease.parent.mkdir(mode=0o700, exist_ok=True)
-            lease.touch(mode=0o600)
+            _take(lease)
             address = _find(data) or _start(data, config_file)
         yield address
     finally:
@@ -80,6 +79,15 @@ def turn_to_serve(data: Path) -> Iterator[None]:
         )
         while read_address(data) == address:
             time.sleep(5 * POLL_S)
+
+
+def _take(lease: Path) -> None:
+    try:
+        lease.parent.mkdir(mode=0o700, exist_ok=True)
+        lease.touch(mode=0o600)
+        lease.write_bytes(b"\n")  # A full disk shows here. The server could not even log it.
+    except OSError as error:
+        raise ConfigError(f"Cannot use {lease.parents[1]} as the data folder: {error.strerror}.") from None
 
 
 def _find(data: Path) -> Address | None:

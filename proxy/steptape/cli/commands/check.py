@@ -31,7 +31,7 @@ def check(
     report: dict[str, Any] = {"sessions": 0, "findings": []}
     has_records = (settings.data / DATABASE_FILE).exists() or settings.team or read_address(settings.data)
     if has_records or session or url or os.environ.get("STEPTAPE_URL"):
-        include = POLICY - {"context", "redact"}
+        include = POLICY - {"context", "redact", "fail_closed"}
         policy = settings.model_dump(mode="json", include=include, exclude_unset=True, by_alias=True)
         with connect(url, data, config) as api:
             report = api.call("POST", "/api/check", {"settings": policy, "session": session})

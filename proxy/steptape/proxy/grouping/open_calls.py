@@ -46,6 +46,7 @@ class Joined(Struct, frozen=True):
     approved: bool
     """A person has approved this very call."""
     in_replay: bool
+    is_guess: bool
 
 
 class _Filed(Struct, frozen=True, array_like=True):
@@ -96,15 +97,14 @@ class OpenCalls:
         waiting = await self._waiting(query)
         for closeness, filed, link in waiting:
             rivals = [
-                other
+                (other, its)
                 for rank, other, its in waiting
                 if rank[:2] == closeness[:2] and its.context.session_id != link.context.session_id
             ]
-            # Between replays any choice is safer than running the tool for real.
-            if not all(filed.in_replay and rival.in_replay for rival in rivals):
+            if not all(_may_guess(query, (filed, link), rival) for rival in rivals):
                 return None
             if await self._claimed.add(_claim_key(filed, query), True):
-                return Joined(link, filed.position, _is_approved(filed, query), filed.in_replay)
+                return Joined(link, filed.position, _is_approved(filed, query), filed.in_replay, bool(rivals))
         return None
 
     async def _waiting(self, query: ToolRunQuery) -> list[tuple[_Closeness, _Filed, Link]]:
@@ -123,6 +123,12 @@ class OpenCalls:
             if (link := await self._replies.get(each.step_id))
             and not query.sender.is_another_user(link.context.user_id)
         ]
+
+
+def _may_guess(query: ToolRunQuery, *calls: tuple[_Filed, Link]) -> bool:
+    """Only where no join is worse: a replay would run the tool for real, and an MCP call escape a stop."""
+    senders = {(link.past and link.past.pin, link.context.user_id) for _, link in calls}
+    return all(filed.in_replay for filed, _ in calls) or (query.kind == "mcp" and len(senders) == 1)
 
 
 def _claim_key(filed: _Filed, query: ToolRunQuery) -> str:

@@ -69,5 +69,6 @@ class ToolRunGrouping:
             context=context,
             call=(joined.link.step_id, joined.position),
             linked_by="tool_call",
+            inferred=joined.is_guess,
             approved=joined.approved,
         )

@@ -1,20 +1,33 @@
 """The file in a data folder by which commands find the server that owns it."""
 
+import asyncio
 import hashlib
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import msgspec
 
 from steptape.client.processes import ProcessId
+from steptape.proxy.faults import log
 from steptape.proxy.settings import Settings
 
 FILE_NAME = "server.json"
-POLICY = {"max_steps", "max_total_tokens", "max_cost", "budgets", "loops", "context", "tools", "redact"}
+POLICY = {
+    "max_steps",
+    "max_total_tokens",
+    "max_cost",
+    "budgets",
+    "loops",
+    "context",
+    "tools",
+    "redact",
+    "fail_closed",
+}
+_RETRY_S = 1
 
 
 class Address(msgspec.Struct, frozen=True):
@@ -57,12 +70,33 @@ def digests(settings: Settings) -> dict[str, str]:
 
 @contextmanager
 def published(settings: Settings, url: str, on_demand: bool) -> Iterator[None]:
+    """On a full disk it is written later, unless a command is waiting for it."""
     address = Address(url, str(ProcessId.of(os.getpid())), on_demand, digests(settings))
-    path, draft = settings.data / FILE_NAME, settings.data / f"{FILE_NAME}.{os.getpid()}"
-    draft.touch(mode=0o600)
-    draft.write_bytes(msgspec.json.encode(address))
-    draft.replace(path)
-    try:
+    path = settings.data / FILE_NAME
+    with ExitStack() as stack:
+        stack.callback(path.unlink, missing_ok=True)
+        try:
+            _write(address, path)
+        except OSError as error:
+            if on_demand:
+                raise
+            log.error("Until %s can be written, commands need --url %s: %s", path, url, error.strerror)
+            stack.callback(asyncio.create_task(_keep_trying(address, path)).cancel)
         yield
+
+
+async def _keep_trying(address: Address, path: Path) -> None:
+    while True:
+        await asyncio.sleep(_RETRY_S)
+        with suppress(OSError):
+            return _write(address, path)
+
+
+def _write(address: Address, path: Path) -> None:
+    draft = path.with_name(f"{FILE_NAME}.{os.getpid()}")
+    try:
+        draft.touch(mode=0o600)
+        draft.write_bytes(msgspec.json.encode(address))
+        draft.replace(path)
     finally:
-        path.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)

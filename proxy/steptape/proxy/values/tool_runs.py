@@ -42,6 +42,7 @@ class ToolPlacement(Struct, frozen=True, kw_only=True):
     call: tuple[str, int] | None = None
     """The step and position of the call that it answers, unless that call is its own."""
     linked_by: str | None = None
+    inferred: bool = False
     approved: bool = False
     earlier_ms: float = 0
     """What the call's earlier rounds took."""
@@ -101,6 +102,7 @@ def record_of(run: ToolRun, ending: Ending) -> StepRecord:
         agent=context.agent if context else None,
         parent_step_id=context.parent_step_id if context else None,
         linked_by=placement.linked_by,
+        link_inferred=placement.inferred,
         api="mcp" if run.server else functions.API,
         upstream=run.server,
         query=context.query if context else None,

@@ -22,12 +22,12 @@ def open_store(folder: Path, database_url: str | None = None) -> Store:
         on_failure.callback(lock.release)
         database = _database(folder, database_url)
         on_failure.callback(database.close)
-        outage = None
+        outage, is_new = None, database_url is None and not (folder / DATABASE_FILE).exists()
         try:
             prepare(database)
         except OutageError as error:
             outage = str(error)
-        store = SqlStore(database, Journal(folder / "journal"), lock, outage)
+        store = SqlStore(database, Journal(folder / "journal"), lock, outage, is_new)
         on_failure.pop_all()
         return store
 

@@ -23,9 +23,9 @@ from steptape.tracer.store.database import (
     Transaction,
     bindable,
 )
-from steptape.tracer.store.lanes import CONNECTIONS
 from steptape.tracer.store.postgres_sandbox import check_query
 from steptape.tracer.store.sandbox import too_slow
+from steptape.tracer.store.slow_work import CONNECTIONS
 
 logger = logging.getLogger(__name__)
 

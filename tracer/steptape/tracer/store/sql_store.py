@@ -21,7 +21,7 @@ from steptape.tracer.store import copying, detaching, editing, exporting, readin
 from steptape.tracer.store.base import Dialect, Progress, Rows, Spend, SpendScope, StoredLink, StoreHealth
 from steptape.tracer.store.database import Database
 from steptape.tracer.store.journal import Journal
-from steptape.tracer.store.lanes import Lanes
+from steptape.tracer.store.slow_work import SlowWork
 from steptape.tracer.store.starts import Starts
 from steptape.tracer.store.writer import Writer
 
@@ -32,13 +32,19 @@ class SqlStore:
     """See `Store` for what each method promises."""
 
     def __init__(
-        self, database: Database, journal: Journal, folder_lock: BaseFileLock, outage: str | None
+        self,
+        database: Database,
+        journal: Journal,
+        folder_lock: BaseFileLock,
+        outage: str | None,
+        is_new: bool,
     ) -> None:
+        self._was_empty = is_new and not journal.appended
         self._database = database
         self._journal = journal
         self._folder_lock: BaseFileLock | None = folder_lock
         self._starts = Starts()
-        self._lanes = Lanes()
+        self._slow = SlowWork()
         self._writer = Writer(journal, self._starts, database, outage)
 
     @property
@@ -70,11 +76,11 @@ class SqlStore:
     def query(self, sql: str) -> Rows:
         sql = whole_characters(sql).removeprefix("\ufeff")
         sandbox.check_text(sql)
-        with self._lanes.turn("SQL queries"), self._current().sandbox(sql, sandbox.QUERY_SECONDS) as result:
+        with self._slow.turn("SQL queries"), self._current().sandbox(sql, sandbox.QUERY_SECONDS) as result:
             return sandbox.bounded_rows(result)
 
     def select(self, sql: str, parameters: Sequence[Any] = ()) -> Rows:
-        with self._lanes.turn("reports"), self._current().read() as transaction:
+        with self._slow.turn("reports"), self._current().read() as transaction:
             result = transaction.stream(sql, parameters)
             return Rows(result.columns, [sandbox.json_value(row) for row in result.rows])
 
@@ -87,14 +93,14 @@ class SqlStore:
         return self._read(reading.session, session_id, about=session_id)
 
     def steps(self, session_id: str, *, exchanges: bool = False) -> list[StepRecord]:
-        with self._lanes.turn("reads of whole sessions"), self._current(session_id).read() as transaction:
+        with self._slow.turn("reads of whole sessions"), self._current(session_id).read() as transaction:
             return reading.steps(transaction, session_id, exchanges)
 
     def session_of_step(self, step_id: str) -> str:
         return self._read(reading.session_of_step, step_id)
 
     def exchange(self, step_id: str) -> Exchange | None:
-        with self._lanes.turn("reports"):
+        with self._slow.turn("reports"):
             return self._read(reading.exchange, step_id)
 
     def links(self, keys: Sequence[int]) -> list[StoredLink]:
@@ -110,7 +116,10 @@ class SqlStore:
         return self._read(reading.facts, key, about=key)
 
     def find_facts(self, prefix: str, words: Sequence[bytes], since: float) -> list[tuple[str, bytes]]:
-        return self._read(reading.find_facts, self.dialect, prefix, words, since) if words else []
+        # A full disk may keep a new database from being made. No earlier process can have stored a fact then.
+        if not words or (self._was_empty and not self._writer.is_prepared):
+            return []
+        return self._read(reading.find_facts, self.dialect, prefix, words, since)
 
     def waiting_keys(self, session_ids: Sequence[str]) -> list[tuple[str, int]]:
         return self._read(reading.waiting_keys, session_ids) if session_ids else []
@@ -145,11 +154,11 @@ class SqlStore:
         return deleted
 
     def export_view(self, view: str, target: Path, file_format: Literal["parquet", "csv", "jsonl"]) -> None:
-        with self._lanes.turn("exports"):
+        with self._slow.turn("exports"):
             exporting.export_view(self._current(), view, target, file_format)
 
     def backup(self, target: Path) -> None:
-        with self._lanes.turn("exports"):
+        with self._slow.turn("exports"):
             copying.backup(self.caught_up(), target)
 
     def _current(self, session_id: str | None = None) -> Database:
@@ -163,5 +172,5 @@ class SqlStore:
             return read(transaction, *arguments)
 
     def _edit(self, edit: Callable[..., _T], *arguments: Any) -> _T:
-        with self._lanes.turn("edits"), self.caught_up().write(alone=True) as transaction:
+        with self._slow.turn("edits"), self.caught_up().write(alone=True) as transaction:
             return edit(transaction, *arguments)

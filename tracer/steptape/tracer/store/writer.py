@@ -55,7 +55,7 @@ class Writer:
         self._progress = threading.Condition()
         self._failures = 0
         self._error = outage
-        self._prepared = outage is None
+        self.is_prepared = outage is None
         self._busy_since: float | None = None
         self._thread = threading.Thread(target=self._run, name="steptape-store", daemon=True)
         self._thread.start()
@@ -81,7 +81,7 @@ class Writer:
             self._wait_until(lambda: self._shown >= ticket)
 
     def _wait_until(self, is_done: Callable[[], bool]) -> None:
-        if not self._prepared:
+        if not self.is_prepared:
             raise UnavailableError(self._error or "The store is being prepared. Try again shortly.")
         with self._progress:
             failures = self._failures
@@ -116,9 +116,9 @@ class Writer:
     def _drain(self) -> None:
         if self._journal.problem:
             self._journal.probe()
-        if not self._prepared:
+        if not self.is_prepared:
             prepare(self._database)
-            self._prepared, self._error = True, None
+            self.is_prepared, self._error = True, None
         self._publish_starts()
         for segment in self._journal.seal():
             self._busy_since = time.monotonic()

@@ -168,3 +168,31 @@ async def test_a_cap_of_7_admits_7_of_100(pair):
 
     assert sum(await asyncio.gather(*map(call, range(100)))) == 7
     assert await pair[0].ledger.read("meter") == Balance(Spend(7, 0, 0.0), Spend())
+
+
+async def test_no_update_is_lost(pair):
+    tables = [state.table(NUMBERS) for state in pair]
+    seen = await asyncio.gather(*[tables[n % 2].update("key", lambda old: (old or 0) + 1) for n in range(50)])
+    assert sorted(seen) == [*range(1, 51)]
+    assert await tables[0].get_many(["absent", "key"]) == [None, 50]
+
+
+async def test_a_stack_is_read_in_part_and_loses_what_is_removed(live, other):
+    for number in range(5):
+        await live.stacks(NUMBERS, 10).push(["key"], number)
+    stacks = other.stacks(NUMBERS, 10)
+    assert await stacks.items("key", 2) == [4, 3]
+    await stacks.remove("key", [3, 0, 99])
+    assert await live.stacks(NUMBERS, 10).items("key") == [4, 2, 1]
+
+
+async def test_an_unread_meter_grants_only_when_told_to_and_is_corrected_once(live, other):
+    await live.ledger.open("meter", Spend(), unread_before=100.5)
+    unread = Balance(Spend(), Spend(), 100.5)
+    assert await other.ledger.reserve("meter", "a", STEP, STEP, Limit(steps=9)) == (False, unread)
+    assert await other.ledger.reserve("meter", "a", STEP, STEP, Limit(steps=9), True) == (True, unread)
+    await other.ledger.settle("meter", "a", STEP)
+    await live.ledger.correct("meter", 7.0, Spend(99, 0, 0.0))  # meant for an earlier opening
+    for ledger, steps in ((live.ledger, 3), (other.ledger, 4), (live.ledger, 2)):
+        await ledger.correct("meter", 100.5, Spend(steps, 0, 0.0))
+    assert await other.ledger.read("meter") == Balance(Spend(5, 0, 0.0), Spend())

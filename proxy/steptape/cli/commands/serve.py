@@ -1,3 +1,4 @@
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -42,11 +43,11 @@ def serve(
         stop_on_signals(server)
         server.start()
     prepare_process()
-    output.say(
-        f"Steptape is serving. Dashboard: {(server.settings.public_url or server.url).rstrip('/')}/ui/"
-    )
-    output.say(f"Data: {server.settings.data}\nSettings file: {find_config_file(config, data) or 'none'}\n")
-    print_base_urls(server.settings.public_url or server.url, server.services.access.needs_token)
+    settings, url = server.settings, server.settings.public_url or server.url
+    with suppress(OSError):  # The output may go to a file on a full disk.
+        output.say(f"Steptape is serving. Dashboard: {url.rstrip('/')}/ui/")
+        output.say(f"Data: {settings.data}\nSettings file: {find_config_file(config, data) or 'none'}\n")
+        print_base_urls(url, server.services.access.needs_token)
     server.wait()
 
 

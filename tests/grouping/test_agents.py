@@ -92,6 +92,20 @@ def test_after_a_detach_steps_and_turns_count_from_zero_without_gaps(proxy, topi
     assert (first["parent_step_id"], first["linked_by"], first["link_inferred"]) == (None, None, False)
 
 
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_turn_that_is_under_way_at_a_detach_goes_on_under_its_new_number(start_proxy, topic, restart):
+    proxy = start_proxy()
+    parent, child = wrongly_joined(proxy, topic)
+    for app, name in ((parent, "Oslo"), (child, "Bern")):
+        app.ask(f"Weather in {name}?", Call("get_weather", {"city": name}))
+    detached = detach(child)
+    if restart:
+        proxy.restart()
+    for app in (parent, child):
+        app.give("Dry.")
+    assert [column(proxy, "turn_index", id) for id in (parent.session, detached)] == [[0, 1, 1], [0, 1, 2, 2]]
+
+
 @pytest.mark.parametrize("named", ["parent", "child"])
 def test_after_a_detach_the_user_and_tags_are_on_the_session_that_sent_them(proxy, topic, named):
     users = {"parent": None, "child": None, named: topic}

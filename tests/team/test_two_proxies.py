@@ -71,11 +71,11 @@ def test_a_held_call_is_rejoined_on_the_other_proxy(start_pair, provider, valkey
     impatient = a.http.send(agent.request(), stream=True)
     [approval] = wait_for(b.api.approvals)
     impatient.close()
-    wait_for(lambda: valkey.client.keys("steptape:parked:*"))
+    wait_for(lambda: valkey.client.keys("steptape:held-replies:*"))
     agent.url = b.url
     with ThreadPoolExecutor() as pool:
         retry = pool.submit(agent.send)
-        wait_for(lambda: not valkey.client.keys("steptape:parked:*"))
+        wait_for(lambda: not valkey.client.keys("steptape:held-replies:*"))
         a.api.decide(approval["id"], "approve")
         answer = retry.result(30)
     assert [call.name for call in answer.calls] == ["send_email"]

@@ -166,6 +166,8 @@ class StepRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="ste
     tags: tuple[str, ...] = ()
     key_hash: str | None = None
     traceparent: str | None = None
+    caller_waits: bool = False
+    """The call that started its agent has no result yet, so the run goes on after a final answer."""
     held_until: float | None = None
     """With no release by then, its held calls count as denied."""
     calls: tuple[CallRecord, ...] = ()

@@ -1,3 +1,4 @@
+import asyncio
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Response
@@ -89,4 +90,8 @@ async def set_limits(_: Admin, services: TheServices, session_id: SessionId, bod
 @router.post("/steps/{step}/detach")
 async def detach_step(_: Admin, services: TheServices, step: str) -> dict[str, str]:
     """Move this step's agent, and those it started, to a new session. Gives `{"session"}`."""
-    return {"session": await services.sessions.detach(step)}
+    old = await asyncio.to_thread(services.store.session_of_step, step)
+    new = await services.sessions.detach(old, step)
+    for session_id in (old, new):
+        await services.grouping.follow_detach(await asyncio.to_thread(services.store.steps, session_id))
+    return {"session": new}

@@ -84,7 +84,6 @@ class Continuations:
                 return replace(
                     context,
                     session_id=detached,
-                    turn_index=0,
                     parent_step_id=None,
                     user_id=None if context.user_is_parents else context.user_id,
                     openings=context.openings[-1:],

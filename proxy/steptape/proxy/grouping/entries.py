@@ -45,6 +45,7 @@ def entry_of(judged: Judged, record: StepRecord) -> IndexEntry | None:
                     call_signature(call),
                     call.inferred,
                     handoff_target(call.name, call.arguments),
+                    record.calls[at].is_final,
                 )
                 for at, call in enumerate(judged.calls)
                 if not call.by_provider

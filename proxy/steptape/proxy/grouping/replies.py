@@ -27,8 +27,12 @@ _decode = msgspec.msgpack.Decoder(Link).decode
 
 
 def link_in(row: StoredLink) -> Link:
-    link = _decode(row.link)
+    link = _in_turn(_decode(row.link), row.turn_index or 0)
     return replace(link, context=replace(link.context, query=row.query))
+
+
+def _in_turn(link: Link, turn_index: int) -> Link:
+    return replace(link, context=replace(link.context, turn_index=turn_index))
 
 
 class Replies:
@@ -44,6 +48,14 @@ class Replies:
     async def restore(self, link: Link) -> bool:
         """Bring a stored link back, and say whether the live state lacked it."""
         return await self._links.add(link.step_id, link)
+
+    async def move_to_turn(self, step_id: str, turn_index: int) -> None:
+        if link := await self._links.get(step_id):
+            await self._links.put(step_id, _in_turn(link, turn_index))
+
+    async def awaits_result(self, step_id: str) -> bool:
+        link, claim = await self._links.get(step_id), await self._claims.get(step_id)
+        return bool(link and not claim and any(not (it.hands_to or it.is_final) for it in link.calls))
 
     async def get(self, step_id: str) -> Link | None:
         return await self._links.get(step_id)

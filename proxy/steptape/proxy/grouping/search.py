@@ -114,7 +114,8 @@ class Search:
             fits.add(await self._replies.live(lookup))
             if best := fits.decisive():
                 # Without Valkey, a later reply that another proxy relayed is known only to the store.
-                return best.candidate.lookup.index == fits.tried[0].index or not await self._live.problem()
+                is_latest = best.candidate.lookup.index == fits.tried[0].index
+                return (is_latest and (best.is_exact or best.is_proof)) or not await self._live.problem()
         return not fits.tried
 
     async def _gather_stored(self, sender: Sender, fits: _Fits) -> tuple[int, ...]:

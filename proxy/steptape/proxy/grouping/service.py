@@ -1,6 +1,7 @@
 """Gives each request its place, from the strongest evidence that it carries, and indexes each reply."""
 
 import time
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -27,7 +28,7 @@ from steptape.proxy.values.steps import Answered, IndexEntry, Judged, Parsed, Pl
 from steptape.tracer.errors import SteptapeError
 from steptape.tracer.formats.side_calls import text_of
 from steptape.tracer.hashing import short_hash
-from steptape.tracer.records import SessionRecord
+from steptape.tracer.records import SessionRecord, StepRecord
 from steptape.tracer.sizes import Sizes, request_sizes
 from steptape.tracer.store.base import Spend
 
@@ -101,6 +102,12 @@ class Grouping:
         if not answered.parsed.generates:
             await self._side_calls.add(answered, spend)
 
+    async def follow_detach(self, steps: Iterable[StepRecord]) -> None:
+        """The store has numbered these steps' turns anew."""
+        for step in steps:
+            if step.agent_id and step.turn_index is not None:
+                await self._replies.move_to_turn(step.id, step.turn_index)
+
     async def restore(self) -> None:
         """After a restart, let the latest replies start their sub-agents still."""
         with self._faults.survived("linking"):
@@ -148,6 +155,8 @@ class Grouping:
         if pinned_by:
             place = replace(place, pin=sender.pin, linked_by=pinned_by, inferred=False)
         with self._faults.survived("linking"):
+            if (parent := place.context.parent_step_id) and await self._replies.awaits_result(parent):
+                place = replace(place, caller_waits=True)
             if side_calls := await self._side_calls.adopt(place, sender, parsed.started_at):
                 place = replace(place, side_calls=side_calls)
         return place

@@ -133,6 +133,7 @@ def record_of(judged: Judged, charge: Charge, app_side: AppSide) -> StepRecord:
         key_hash=parsed.key_hash,
         traceparent=inbound.header.get("traceparent"),
         held_until=judged.held_until,
+        caller_waits=place.caller_waits,
         calls=call_records,
         results=(*place.results, *pair_hosted(answered)[0]),
         exchange=Exchange(

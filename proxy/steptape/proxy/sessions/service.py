@@ -145,10 +145,9 @@ class Sessions:
         for session_id in await asyncio.to_thread(self._store.delete_before, cutoff):
             await self._change(session_id, Delete(new_id()))
 
-    async def detach(self, step_id: str) -> str:
+    async def detach(self, old: str, step_id: str) -> str:
         """Undo a wrong link: this step's agent, and those it started, become a session. Gives its id."""
-        session_id, old = new_id(), await asyncio.to_thread(self._store.session_of_step, step_id)
-        owner = (await self.state(old)).owner
+        session_id, owner = new_id(), (await self.state(old)).owner
         agents = await asyncio.to_thread(self._store.detach, step_id, session_id)
         self._record(session_id, SessionState(owner=owner))
         for each in (session_id, old):

@@ -81,6 +81,7 @@ class OpenCall(Struct, frozen=True, gc=False, array_like=True):
     signature: int
     inferred: bool
     hands_to: str | None = None
+    is_final: bool = False
 
 
 class HostedCall(Struct, frozen=True, gc=False, array_like=True):
@@ -172,6 +173,8 @@ class Place(Struct, frozen=True, kw_only=True):
     step_index: int | None = None
     """Set ahead only for a retry."""
     starts_session: bool = False
+    caller_waits: bool = False
+    """The call that started its agent has no result yet."""
 
     @property
     def session_id(self) -> str:

@@ -37,6 +37,8 @@ class StoredLink(Struct, frozen=True):
     key: int
     link: bytes
     query: str | None
+    turn_index: int | None
+    """The step's, which a detach may have changed since the link was written."""
     continued: bool
     """Some step has it as `previous_step_id`."""
 

@@ -28,7 +28,7 @@ def detach(transaction: Transaction, step_id: str, new_id: str, stamp: Callable[
     cut = list(_cut(steps, moved))
     leaving, staying = [s for s in cut if s.id in moved], [s for s in cut if s.id not in moved]
     gone_users = _named_users(leaving) - _named_users(staying)
-    staying = list(_with_own_users(staying, lambda user: user in gone_users))
+    staying = _renumbered(list(_with_own_users(staying, lambda user: user in gone_users)))
     leaving = list(_as_session(list(_with_own_users(leaving, lambda user: True)), staying, new_id))
 
     batch, split = Batch(Packer()), {step.id: step for step in (*staying, *leaving)}
@@ -81,7 +81,7 @@ def _cut(steps: list[StepRecord], moved: set[str]) -> Iterator[StepRecord]:
         changes: dict[str, Any] = {"results": (*kept, *[r for r in crossing if r.step_id == step.id])}
         for link in ("parent_step_id", "previous_step_id"):
             if (target := getattr(step, link)) and (target in moved) != (step.id in moved):
-                changes[link] = None
+                changes |= {link: None, "caller_waits": False}
                 if step.previous_step_id not in moved or step.id not in moved:
                     changes |= {"linked_by": None, "link_inferred": False}
         yield replace(step, **changes)
@@ -107,19 +107,20 @@ def _with_own_users(half: list[StepRecord], may_be_foreign: Callable[[str], bool
 
 
 def _as_session(leaving: list[StepRecord], staying: list[StepRecord], new_id: str) -> Iterator[StepRecord]:
-    """It counts from 0, and its own first words take the place of a query that it inherited."""
-    step_ranks = _ranks(step.step_index for step in leaving)
-    turn_ranks = _ranks(step.turn_index for step in leaving)
+    """Its own first words take the place of a query that it inherited."""
     said = [step.new_input for step in leaving if step.new_input]
     inherited = {step.query for step in staying if step.query} - set(said) if said else set()
-    for step in leaving:
-        yield replace(
-            step,
-            session_id=new_id,
-            step_index=step_ranks.get(step.step_index),
-            turn_index=turn_ranks.get(step.turn_index),
-            query=said[0] if step.query in inherited else step.query,
-        )
+    for step in _renumbered(leaving):
+        yield replace(step, session_id=new_id, query=said[0] if step.query in inherited else step.query)
+
+
+def _renumbered(half: list[StepRecord]) -> list[StepRecord]:
+    """From 0, without the gaps that the other half leaves."""
+    steps, turns = _ranks(step.step_index for step in half), _ranks(step.turn_index for step in half)
+    return [
+        replace(step, step_index=steps.get(step.step_index), turn_index=turns.get(step.turn_index))
+        for step in half
+    ]
 
 
 def _ranks(indexes: Iterable[int | None]) -> dict[int | None, int]:

@@ -182,13 +182,13 @@ def links(transaction: Transaction, keys: Sequence[int]) -> list[StoredLink]:
     if not hits:
         return []
     found = transaction.execute(
-        "SELECT seq, session_id, id, query, record, started_at FROM internal.steps"
+        "SELECT seq, session_id, id, query, record, started_at, turn_index FROM internal.steps"
         f" WHERE seq IN ({_integers([seq for _, seq, _ in hits])})"
     )
     continued = _continued(transaction, found)
     stored = {
-        (seq, session_id): (decode_record(record).link, query, step_id in continued)
-        for seq, session_id, step_id, query, record, _ in found
+        (seq, session_id): (decode_record(record).link, query, turn_index, step_id in continued)
+        for seq, session_id, step_id, query, record, _, turn_index in found
     }
     return [StoredLink(key, *stored[seq, session_id]) for key, seq, session_id in hits]
 
@@ -256,7 +256,7 @@ def waiting_keys(transaction: Transaction, session_ids: Sequence[str]) -> list[t
 def waiting_links(transaction: Transaction, since: float, limit: int) -> list[StoredLink]:
     # The bounds on `k` and `n` only let their scans skip old rows.
     found = transaction.execute(
-        "SELECT query, record FROM internal.steps s WHERE kind = 'model' AND started_at >= ?"
+        "SELECT query, turn_index, record FROM internal.steps s WHERE kind = 'model' AND started_at >= ?"
         " AND EXISTS (SELECT 1 FROM internal.links k"
         f" WHERE {appended_after(since)} AND k.session_id = s.session_id AND k.seq = s.seq)"
         " AND NOT EXISTS (SELECT 1 FROM internal.steps n"
@@ -264,8 +264,8 @@ def waiting_links(transaction: Transaction, since: float, limit: int) -> list[St
         " ORDER BY started_at DESC, seq DESC LIMIT ?",
         [since, limit],
     )
-    stored = [(query, decode_record(record)) for query, record in found]
-    return [StoredLink(step.link_keys[0], step.link, query, continued=False) for query, step in stored]
+    stored = [(query, turn, decode_record(record)) for query, turn, record in found]
+    return [StoredLink(step.link_keys[0], step.link, query, turn, False) for query, turn, step in stored]
 
 
 def approval(transaction: Transaction, reference: str) -> ApprovalRecord:

@@ -172,9 +172,9 @@ def header_tags(exchange: Exchange | None) -> tuple[str, ...]:
 
 
 def _open_calls(step: StepRecord) -> int:
-    """Those that the app has yet to answer when the step ends."""
+    """Those that the app has yet to answer when the step ends, with the one that started its agent."""
     answered = {result.position for result in step.results if result.step_id == step.id}
-    return sum(
+    return step.caller_waits + sum(
         call.source != "provider"
         and call.verdict != "denied"
         and not call.is_final

@@ -45,6 +45,8 @@ class ValkeyLedger:
         self._connection = connection
         self._lease_s = lease_s
         self._holds: dict[tuple[str, str], Spend] = {}
+        """Each stays until Valkey has its settlement, or that has become a debt."""
+        self._renewed: set[tuple[str, str]] = set()
         self._free_slots: list[str] = []
         self._debts: list[_Settlement] = []
         """Those that had a reservation, or that Valkey may have received."""
@@ -72,8 +74,7 @@ class ValkeyLedger:
         return outcome
 
     async def settle(self, meter: str, ticket: str, used: Spend) -> Balance | None:
-        was_held = self._holds.pop((meter, ticket), None) is not None
-        if self._connection.problem and not was_held:
+        if self._connection.problem and (meter, ticket) not in self._holds:
             self._add_to_sum(meter, used)
             raise UnavailableError(self._connection.problem)
         dedupe_slot = self._free_slots.pop() if self._free_slots else new_id()
@@ -83,12 +84,14 @@ class ValkeyLedger:
         except BaseException:
             self._debts.append(settlement)
             raise
+        finally:
+            self._holds.pop((meter, ticket), None)
         self._free_slots.append(dedupe_slot)
         return outcome[1] if outcome else None
 
     async def renew(self) -> None:
         """This also restores a reservation that lapsed in an outage."""
-        held = list(self._holds)
+        self._renewed.update(self._holds)
         by_meter: dict[str, dict[str, Any]] = {}
         for (meter, ticket), hold in self._holds.items():
             by_meter.setdefault(meter, {})[ticket] = astuple(hold)
@@ -98,8 +101,9 @@ class ValkeyLedger:
         for start in range(0, len(renewals), _BATCH):
             await self._connection.send(renewals[start : start + _BATCH])
         # A renewal that its own settlement overtook has brought the reservation back.
-        ended = [key for key in held if key not in self._holds]
-        await self._connection.send([_Settlement(*key, "ended", Spend(), 0).command() for key in ended])
+        ended = self._renewed - self._holds.keys()
+        self._renewed -= ended
+        self._debts += [_Settlement(*key, "ended", Spend(), 0) for key in ended]
 
     async def pay_debts(self) -> None:
         """Add what was spent while Valkey could not be reached."""

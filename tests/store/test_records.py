@@ -100,8 +100,8 @@ def test_what_the_live_state_asks_after_a_restart(store):
     )
     assert (store.progress("s"), store.progress("new")) == (Progress(3, 2), Progress(0, 0))
     assert store.links([7, 9]) == [
-        StoredLink(7, b"two", None, None, False),
-        StoredLink(7, b"one", "q", None, True),
+        StoredLink(7, b"two", None, 1, False),
+        StoredLink(7, b"one", "q", 0, True),
     ]
     assert store.links([9]) == store.links([]) == []
     assert store.spend(SpendScope(user_id="u")) == store.spend(SpendScope()) == Spend(2, 33, 1.5)

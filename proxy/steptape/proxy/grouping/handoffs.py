@@ -80,14 +80,18 @@ def matches_in(
     found = []
     for reply in replies:
         is_same_agent, is_same_start = reply.agent_fingerprint == agent_fingerprint, reply.opening == opening
-        present = [(at, each) for at, each in enumerate(reply.evidence) if each.text in everything]
+        if is_same_agent and is_same_start:
+            continue
+        present = [
+            (at, each)
+            for at, each in enumerate(reply.evidence)
+            if (each.kind == "previous_answer" or not is_same_agent) and each.text in everything
+        ]
         for position, each in sorted(present, key=lambda pair: -len(pair[1].text)) if present else ():
             is_other_run = {
-                "previous_answer": is_same_agent and is_same_start,
-                "tool_argument": is_same_agent or (is_same_start and reply.tools_hash == tools_hash),
-                "handoff": is_same_agent or not is_same_start or len(said) < 2,
-                "quoted_call": is_same_agent,
-            }[each.kind]
+                "tool_argument": is_same_start and reply.tools_hash == tools_hash,
+                "handoff": not is_same_start or len(said) < 2,
+            }.get(each.kind)
             for text, name in () if is_other_run else places:
                 if (kept(text) == each.text) if each.must_be_whole else (each.text in text):
                     speaks = each.kind in ("previous_answer", "handoff") and name != "user"

@@ -4,7 +4,7 @@ import enum
 import re
 from array import array
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import re2
@@ -157,7 +157,12 @@ def without_numbered_words(text: str) -> str:
 
 def is_random_id(text: str) -> bool:
     """Whether a call's id was drawn at random, and not numbered or built from a name. False in doubt."""
-    joined = re.sub(_UUID, lambda found: found[0].replace("-", ""), text[:200])
+    return _has_random_part(text[:200])
+
+
+@lru_cache(maxsize=1024)  # An id comes in a reply, and again in the next request.
+def _has_random_part(text: str) -> bool:
+    joined = re.sub(_UUID, lambda found: found[0].replace("-", ""), text) if "-" in text else text
     return any(map(_is_random, re.findall(r"[0-9A-Za-z]{8,}", joined)))
 
 

@@ -80,7 +80,7 @@ def matches_in(
     found = []
     for reply in replies:
         is_same_agent, is_same_start = reply.agent_fingerprint == agent_fingerprint, reply.opening == opening
-        if is_same_agent and is_same_start:
+        if is_same_agent and (is_same_start or reply.evidence[0].kind != "previous_answer"):
             continue
         present = [
             (at, each)

@@ -56,6 +56,7 @@ class Said:
         self.system_hash = fingerprint(request.system)
         self.stable_system_hash = stable_fingerprint(request.system, _VARIES_IN_PROMPT)
         self.tools_hash = fingerprint(request.tools)
+        self._texts: dict[int, str] = {}
         self._marks: dict[int, int] = {}
         self._words: dict[int, int] = {}
         self._quotes: dict[int, Quote] = {}
@@ -95,7 +96,9 @@ class Said:
         return words
 
     def bare_text(self, index: int) -> str:
-        return without(self.messages[index].text, _DECORATIONS).strip()
+        if index not in self._texts:
+            self._texts[index] = without(self.messages[index].text, _DECORATIONS).strip()
+        return self._texts[index]
 
     def prompt_before(self, end: int) -> list[int]:
         """The indexes of the messages that a reply at `end` answered, newest first."""

@@ -80,10 +80,8 @@ class ParentFinder:
         return await self._the_only(await self._standing(matches), sender)
 
     async def _visible(self, sender: Sender, now: float) -> list[Handoffs]:
-        recent = await self._recent.items(sender.scope)
-        return [
-            each for each in recent if now - each.at <= RECENT_S and not sender.is_another_user(each.user)
-        ]
+        recent = [each for each in await self._recent.items(sender.scope) if now - each.at <= RECENT_S]
+        return [each for each in recent if not sender.is_another_user(each.user)] if sender.user else recent
 
     async def _standing(self, matches: Sequence[Match]) -> list[Match]:
         """A call starts an agent only while it waits for its result. A stopped session's never gets one."""

@@ -79,7 +79,7 @@ class McpOverHttp:
             await relay.run(source)
         finally:
             if source.close:
-                await source.close()
+                source.close()
 
     async def _until_stopping(self, listening: asyncio.Task[None], app: Downstream) -> None:
         """A stream of notifications never ends, so a server that is stopping must not wait for it."""

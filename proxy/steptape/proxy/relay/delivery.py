@@ -1,7 +1,6 @@
 """One request's way upstream, and all that its app receives. Nothing else writes to that app."""
 
 import time
-from typing import Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -45,15 +44,14 @@ class Delivery:
         self._hold, self._limit = hold, limit
         self._transfer: Transfer | None = None
 
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._close()
+    def close(self) -> None:
+        transfer, self._transfer = self._transfer, None
+        if transfer:
+            transfer.close()
 
     async def relay(self, admitted: Admitted) -> Answered:
         """The reply's last bytes, and whatever is held, stay behind until `finish`."""
-        await self._close()
+        self.close()
         self._app.label(admitted.placed.place.session_id, admitted.placed.parsed.id)
         if admitted.source is None:
             aborted = admitted.error is None
@@ -175,11 +173,6 @@ class Delivery:
         if type(error) is UpstreamError or not transfer.takes_error_event:
             return None
         return transfer.ending_in(error_event(shape, error))
-
-    async def _close(self) -> None:
-        transfer, self._transfer = self._transfer, None
-        if transfer:
-            await transfer.close()
 
 
 def _calls_of(reply: Reply, is_model: bool) -> tuple[ToolCall, ...]:

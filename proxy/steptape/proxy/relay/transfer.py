@@ -157,11 +157,11 @@ class Transfer:
             data = b""
         await self._app.write(self.status, self._headers(), data, last=self.is_whole or bool(event))
 
-    async def close(self) -> None:
+    def close(self) -> None:
         if self._rest:
             self._rest.cancel()
         if self._source.close:
-            await self._source.close()
+            self._source.close()
 
     def _take(self, chunk: bytes) -> None:
         at_ms = elapsed_ms(self._started_at)

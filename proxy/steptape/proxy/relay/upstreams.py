@@ -2,16 +2,17 @@
 
 import ssl
 import urllib.request
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from functools import cached_property, lru_cache
 from urllib.parse import unquote, urlsplit
 
+import aiohttp
 import httpx
-from httpx_aiohttp import AiohttpTransport
+import yarl
 from msgspec import Struct
 
 from steptape.proxy.settings import Settings
-from steptape.proxy.transport.asgi import decode_headers, encode_headers
+from steptape.proxy.transport.asgi import decode_headers
 from steptape.proxy.transport.inbound import HOP_HEADERS
 from steptape.proxy.values.steps import Target
 from steptape.tracer.errors import (
@@ -41,7 +42,8 @@ BUILT_IN_URLS: Mapping[str, str] = {
 }
 # The others report usage unasked, or reject fields that they do not know.
 _ACCEPT_ASK_USAGE = ("openai", "openrouter", "deepseek", "groq", "xai", "dashscope", "moonshot", "ollama")
-_parsed_url = lru_cache(maxsize=256)(httpx.URL)
+_NOT_ADDED = ("User-Agent", "Accept", "Accept-Encoding", "Content-Type")
+_KEEP_ALIVE_S = 30
 
 
 class Source(Struct):
@@ -50,7 +52,7 @@ class Source(Struct):
     status: int
     headers: Headers
     chunks: AsyncIterator[bytes]
-    close: Callable[[], Awaitable[None]] | None = None
+    close: Callable[[], object] | None = None
 
 
 @lru_cache(maxsize=256)
@@ -65,9 +67,7 @@ class Upstreams:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._proxies = urllib.request.getproxies_environment()
-        self._transports: dict[tuple[str, bytes], AiohttpTransport] = {}
-        limits = settings.limits
-        self._timeouts = {"timeout": {"connect": limits.connect_timeout_s, "read": limits.idle_timeout_s}}
+        self._clients: dict[tuple[str, str], aiohttp.ClientSession] = {}
         if settings.ca_file:
             self._tls  # noqa: B018 - a bad file should stop the start, not the first request
 
@@ -95,34 +95,34 @@ class Upstreams:
     ) -> Source:
         """Send a request. The caller closes the source."""
         url = _join(target.url, path)
-        # Given `content`, httpx would work out Host and Content-Length, which aiohttp does again.
-        stream = httpx.ByteStream(body)
-        request = httpx.Request(
-            method, url, headers=encode_headers(headers), stream=stream, extensions=self._timeouts
-        )
-        request.read()
+        # aiohttp writes a header as UTF-8, and ours hold the app's bytes as Latin-1.
+        texts = [
+            (name, value if value.isascii() else value.encode("latin-1", "replace").decode(errors="replace"))
+            for name, value in headers
+        ]
         try:
-            response = await self._transport(url).handle_async_request(request)
-        except Exception as error:  # the transport maps only some of aiohttp's errors
+            reply = await self._client(url).request(
+                method, url, headers=texts, data=body or None, allow_redirects=False
+            )
+        except Exception as error:  # not all that aiohttp raises is a ClientError
             raise self._failure(target, error, "could not be reached") from None
-        kept = [pair for pair in decode_headers(response.headers.raw) if pair[0] not in HOP_HEADERS]
-        return Source(response.status_code, tuple(kept), self._chunks(target, response), response.aclose)
+        kept = [pair for pair in decode_headers(reply.raw_headers) if pair[0] not in HOP_HEADERS]
+        return Source(reply.status, tuple(kept), self._chunks(target, reply), reply.release)
 
     async def post(self, url: str, headers: Iterable[tuple[str, str]], body: bytes) -> int:
         """Send a webhook's request, and give its status."""
         reply = await self.open(Target("webhook", url), "POST", "", headers, body)
         if reply.close:
-            await reply.close()
+            reply.close()
         return reply.status
 
     async def close(self) -> None:
-        for transport in self._transports.values():
-            await transport.aclose()
+        for client in self._clients.values():
+            await client.close()
 
-    async def _chunks(self, target: Target, response: httpx.Response) -> AsyncIterator[bytes]:
-        assert isinstance(response.stream, httpx.AsyncByteStream)
+    async def _chunks(self, target: Target, reply: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
         try:
-            async for chunk in response.stream:
+            while chunk := await reply.content.readany():
                 yield chunk
         except Exception as error:
             raise self._failure(target, error, "broke off its reply") from None
@@ -130,9 +130,9 @@ class Upstreams:
     def _failure(self, target: Target, error: Exception, what: str) -> UpstreamError:
         parts = urlsplit(target.url)
         upstream = f"Steptape's upstream {target.name!r} at {parts.netloc.rpartition('@')[2]}"
-        if isinstance(error, httpx.ConnectTimeout):
+        if isinstance(error, aiohttp.ConnectionTimeoutError):
             return UpstreamTimeoutError(f"{upstream} accepted no connection (connect_timeout_s in [limits]).")
-        if isinstance(error, httpx.TimeoutException):
+        if isinstance(error, aiohttp.ServerTimeoutError):
             seconds = self._settings.limits.idle_timeout_s
             return UpstreamTimeoutError(
                 f"{upstream} was silent for {seconds:g} s (idle_timeout_s in [limits])."
@@ -140,26 +140,30 @@ class Upstreams:
         cause = str(error).partition("url=")[0].rstrip(", ")  # a URL may hold a key
         return UpstreamError(f"{upstream} {what}: {cause or type(error).__name__}")
 
-    def _transport(self, url: httpx.URL) -> AiohttpTransport:
-        """A transport, unlike a client, keeps no cookies between users and adds no headers."""
-        origin = (url.scheme, url.netloc)
-        if origin not in self._transports:
-            proxy = self._proxy_for(url)
-            self._transports[origin] = AiohttpTransport(
-                verify=self._tls
-                if url.scheme == "https" or proxy
-                else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-                limits=httpx.Limits(max_connections=None, keepalive_expiry=30),
+    def _client(self, url: yarl.URL) -> aiohttp.ClientSession:
+        """It keeps no cookies between users, adds no headers, and leaves a compressed reply as it is."""
+        origin = (url.scheme, url.raw_authority)
+        if origin not in self._clients:
+            proxy, limits = self._proxy_for(url), self._settings.limits
+            tls = self._tls if url.scheme == "https" or proxy else True
+            self._clients[origin] = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_S, ssl=tls),
                 proxy=proxy,
+                cookie_jar=aiohttp.DummyCookieJar(),
+                skip_auto_headers=_NOT_ADDED,
+                auto_decompress=False,
+                timeout=aiohttp.ClientTimeout(
+                    connect=limits.connect_timeout_s, sock_read=limits.idle_timeout_s
+                ),
             )
-        return self._transports[origin]
+        return self._clients[origin]
 
-    def _proxy_for(self, url: httpx.URL) -> httpx.Proxy | None:
+    def _proxy_for(self, url: yarl.URL) -> str | None:
         proxy = self._proxies.get(url.scheme) or self._proxies.get("all")
-        bypassed = urllib.request.proxy_bypass_environment(url.netloc.decode(), self._proxies)  # type: ignore[attr-defined]
+        bypassed = urllib.request.proxy_bypass_environment(url.host_port_subcomponent, self._proxies)  # type: ignore[attr-defined]
         if not proxy or bypassed:
             return None
-        return httpx.Proxy(proxy if "://" in proxy else f"http://{proxy}")
+        return proxy if "://" in proxy else f"http://{proxy}"
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
@@ -172,13 +176,16 @@ class Upstreams:
         return context
 
 
-def _join(base: str, path: str) -> httpx.URL:
+@lru_cache(maxsize=256)
+def _join(base: str, path: str) -> yarl.URL:
+    """httpx escapes only what a URL cannot hold, where yarl would also undo the app's own escapes."""
     base, _, base_query = base.partition("?")
     path, _, query = path.partition("?")
     if ".." in unquote(path).split("/"):
         raise InputError("A proxied path cannot have a '..' segment.")
     query = "&".join(filter(None, (base_query, query)))
     try:
-        return _parsed_url(f"{base.rstrip('/') if path else base}{path}{'?' if query else ''}{query}")
-    except httpx.InvalidURL as error:
+        url = httpx.URL(f"{base.rstrip('/') if path else base}{path}{'?' if query else ''}{query}")
+        return yarl.URL(str(url), encoded=True)
+    except (httpx.InvalidURL, ValueError) as error:
         raise InputError(f"The path cannot be forwarded: {error}") from None

@@ -1,6 +1,7 @@
 """Who sends a request. A token, a pin and a name are walls; text is evidence only inside them."""
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from steptape.proxy.values.placement import Link
 from steptape.proxy.values.steps import Parsed
@@ -18,20 +19,18 @@ class Sender(Struct, frozen=True):
     """The user as the store has it, which [redact] may have masked."""
     key_hash: str = ""
     is_replay: bool = False
+    scope: str = ""
+    realm: str = ""
+    """Every key holds it, so nothing is ever found across tokens, or in and out of a replay."""
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "scope", scope_of(self.owner, self.pin))
+        force_setattr(self, "realm", scope_of(self.owner, self.pin if self.is_replay else None))
 
     @classmethod
     def of(cls, parsed: Parsed, pin: str | None, stored_user: str | None = None) -> "Sender":
         inbound = parsed.inbound
         return cls(inbound.caller.owner, pin, parsed.user, stored_user, parsed.key_hash, inbound.is_replay)
-
-    @property
-    def scope(self) -> str:
-        return scope_of(self.owner, self.pin)
-
-    @property
-    def realm(self) -> str:
-        """Every key holds it, so nothing is ever found across tokens, or in and out of a replay."""
-        return scope_of(self.owner, self.pin if self.is_replay else None)
 
     @property
     def scopes(self) -> tuple[str, ...]:

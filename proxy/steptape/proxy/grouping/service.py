@@ -56,23 +56,22 @@ class Grouping:
 
     async def place(self, parsed: Parsed) -> Placed:
         """Where it cannot tell whether the session is stopped, the result has an error."""
-        request, error, place = parsed.request, None, _apart(parsed, None)
+        request, error, pin, place = parsed.request, None, None, None
         try:
             parent_thread = await self._parent_thread(parsed)
             pin, pinned_by = await self._pin(parsed, parent_thread)
-            place = _apart(parsed, pin) if pin else place
             sender = Sender.of(parsed, pin, self._redactor.user(parsed.user))
             if request:
                 place = await self._repeats.retried(parsed) or await self._model_call(
                     parsed, Said(request, sender), parent_thread, pinned_by
                 )
             elif not (pin or parsed.generates):
-                place = await self._side_call(parsed, sender) or place
+                place = await self._side_call(parsed, sender)
         except SteptapeError as failure:
             error = failure
         except Exception as fault:
             self._faults.note("linking", fault)
-        sizes = request_sizes(request) if request else Sizes()
+        place, sizes = place or _apart(parsed, pin), request_sizes(request) if request else Sizes()
         if request and place.previous and (request.continues or request.conversation):
             sizes = sizes.after(place.previous.sizes)
         return Placed(
@@ -121,8 +120,11 @@ class Grouping:
 
     async def _parent_thread(self, parsed: Parsed) -> Link | None:
         """The latest reply of the agent that a coding agent's headers name as the parent."""
-        thread, realm = parsed.inbound.labels.client.parent, Sender.of(parsed, parsed.inbound.session).realm
-        return await self._search.newest(keys.thread_key(realm, thread)) if thread else None
+        if not (thread := parsed.inbound.labels.client.parent):
+            return None
+        return await self._search.newest(
+            keys.thread_key(Sender.of(parsed, parsed.inbound.session).realm, thread)
+        )
 
     async def _pin(self, parsed: Parsed, parent_thread: Link | None) -> tuple[str | None, str | None]:
         """The session that a path or header names, and which it was."""

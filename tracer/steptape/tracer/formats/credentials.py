@@ -1,13 +1,13 @@
 """Where requests carry credentials."""
 
 import re
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
 _NAME = re.compile(
     r"auth|api[-_]?key|secret|password|cookie|signature|credential|(?:^|[-_])(?:token|key|sig)$"
 )
+_DEPTH = 9
 _BODY_NAMES = frozenset(
     ("authorization", "authorization_token", "api_key", "apikey", "apikeystring", "access_token", "key")
 )
@@ -40,23 +40,23 @@ def is_credential_name(name: str) -> bool:
     return name != "idempotency-key" and _NAME.search(name) is not None
 
 
-def credentials_in(document: Any, depth: int = 0) -> Iterator[str]:
+def credentials_in(document: Any) -> list[str]:
     """Keys that a body hands to the provider, as for a hosted MCP server or a search index."""
-    if depth > 8:
-        return
-    if type(document) is list:
-        for item in document:
-            yield from credentials_in(item, depth + 1)
-    elif type(document) is dict:
-        for key, value in document.items():
+    found, level = [], [document]
+    for _ in range(_DEPTH):
+        nested = [item for value in level if type(value) is list for item in value]
+        for key, value in [pair for each in level if type(each) is dict for pair in each.items()]:
             name = key.lower()
             if type(value) is str:
                 if name in _BODY_NAMES:
-                    yield value
+                    found.append(value)
             elif name in ("headers", "extra_headers") and type(value) is dict:
-                yield from (str(value[header]) for header in value if is_credential_name(header.lower()))
+                found += [str(value[header]) for header in value if is_credential_name(header.lower())]
             elif name not in _NOT_SETTINGS:
-                yield from credentials_in(value, depth + 1)
+                nested.append(value)
+        if not (level := nested):
+            break
+    return found
 
 
 def key_header(api: str, path: str, key: str) -> tuple[str, str]:

@@ -1,6 +1,6 @@
 """Each call to the store and to Valkey fails, and then hangs. No stop, refusal or held call may open.
 
-A run without faults lists the calls. Set TEST_SEED to try other orders and failure rates.
+A run without faults lists the calls. Set TEST_SEED to try other orders, and other calls that fail by chance.
 """
 
 import asyncio
@@ -44,10 +44,10 @@ class Failures:
         monkeypatch.setattr(connection, "_PATIENCE_TICKS", 4)
 
     @contextlib.contextmanager
-    def of(self, name, hangs):
+    def of(self, name, hangs, chance):
         self.spoiled.discard(name)
         self._over = threading.Event()
-        self._name, self._hangs, self._chance = name, hangs, self._random.choice([0.5, 1])
+        self._name, self._hangs, self._chance = name, hangs, chance
         try:
             yield
         finally:
@@ -102,7 +102,11 @@ def play(proxy, blocked, order):
     """Gives the status of each request that must not be answered, and adds a session to `blocked`."""
     mailer, late = [proxy.agent(headers=order.choice([{}, {SESSION: f"s{order.random()}"}])) for _ in "ab"]
     mailer.add_query(f"Mail {order.random()}")
-    agents = [*blocked[:4], *blocked[:4], mailer]
+    # With no history to look up, only the session's state stands in the way of these.
+    afresh = [proxy.agent(headers={SESSION: name}) for name in ("stopped", "spent")]
+    for agent in afresh:
+        agent.add_query("Go on.")
+    agents = [*blocked[:4], *blocked[:4], *afresh, mailer]
     if (first := late.ask(f"Begin {order.random()}")).status == 200:
         late.add_query("Go on.")
         with contextlib.suppress(UnavailableError):  # The operator is told, and tries again.
@@ -137,8 +141,10 @@ def test_nothing_opens_when_a_call_is_spoiled(request, start_proxy, provider, mo
     calls = sorted(failures.seen)
     assert {"store facts", "store find_facts", "store links", "store approval"} <= set(calls)
     assert not valkey or {"valkey GET session", "valkey GET decisions"} <= set(calls)
-    for name in calls:
-        with failures.of(name, hangs):
+    # A request reads its session's state several times, so only steady failure is sure to reach the last.
+    rounds = [(name, 1) for name in calls] + [(name, 0.5) for name in order.sample(calls, len(calls) // 4)]
+    for name, chance in rounds:
+        with failures.of(name, hangs, chance):
             assert play_from_nothing() <= {400, 402, 503}, name
         wait_for(lambda: set(statuses(blocked)) == {402})
         assert not any(b"Go on." in asked.body for asked in provider.requests), name

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from enum import IntEnum
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -177,12 +178,18 @@ def _rank(fit: Fit, said: Said) -> tuple[float, ...]:
         fit.candidate.claim is None,
         fit.has_prompt,
         fit.is_exact,
+        _in_order(said, index, link.past or _NO_PAST),
         index >= 0 and said.quote(index).wording.text == link.reply,
         words_shared((link.past or _NO_PAST).vocabulary, said.words(fit.missing)),
         link.context.system_hash == said.system_hash,
         (link.past or _NO_PAST).key_hash == said.sender.key_hash,
         link.ended_at,
     )
+
+
+def _in_order(said: Said, end: int, past: Past) -> int:
+    """How many of the request's messages follow the same message as they did in that conversation."""
+    return len(set(pairwise(past.seen)).intersection(pairwise(map(said.mark, compared(end)))))
 
 
 def _overlap(said: Said, end: int, link: Link, past: Past) -> _Overlap:

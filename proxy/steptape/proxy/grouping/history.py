@@ -21,7 +21,7 @@ _GIST_LENGTH = 120
 _TELLING_LENGTH = 24
 _FIRST, _LATEST, _REMEMBERED = 2, 12, 22
 _PROMPT_MESSAGES, _EXAMPLES = 3, 16
-_EDGE_LENGTH, _LABEL_LENGTH = 2000, 24
+_EDGE_LENGTH, _EDGE_LINES, _LABEL_LENGTH = 8000, 8, 24
 
 
 class Wording(Struct, frozen=True, gc=False):
@@ -120,12 +120,12 @@ class Said:
         )
         texts = [self.bare_text(index) for index in compared(end) if index >= start]
         prompt = self.prompt_before(end)
-        edges = [edge for index in prompt for edge in _edges(self.bare_text(index))]
+        lines = {line for index in prompt if (text := self.bare_text(index)) for line in _outer_lines(text)}
         return Past(
             history=history_fingerprint(self.messages),
             anchor=self.anchor_before(end),
             seen=(*seen[:_FIRST], *reversed(latest)),
-            prompt=tuple(dict.fromkeys([*map(self.mark, prompt), *map(fingerprint, edges)])),
+            prompt=tuple(dict.fromkeys([*map(self.mark, prompt), *map(fingerprint, sorted(lines))])),
             examples=tuple(examples),
             vocabulary=with_words(earlier.vocabulary if earlier else b"", texts),
             key_hash=sender.key_hash,
@@ -158,11 +158,16 @@ def compared(end: int) -> Sequence[int]:
     return [*range(min(_FIRST, end)), *range(max(_FIRST, end - _LATEST), end)]
 
 
-def _edges(text: str) -> list[str]:
-    """Its first and last lines, also without a label such as "Question: ".
+def _outer_lines(text: str) -> list[str]:
+    """Its first and last few lines, also without a label such as "Question: ".
 
-    Retrieved text without tags comes before or after what the user typed, which is later sent alone.
+    Retrieved text without tags surrounds what the user typed, which is later sent alone.
     """
-    lines = [text[:_EDGE_LENGTH].partition("\n")[0].strip(), text[-_EDGE_LENGTH:].rpartition("\n")[2].strip()]
+    head, tail = _lines(text[:_EDGE_LENGTH]), _lines(text[-_EDGE_LENGTH:])
+    lines = [*head[:_EDGE_LINES], *tail[-_EDGE_LINES:]]
     parted = [line.partition(": ") for line in lines]
-    return list(filter(None, [*lines, *(rest for label, _, rest in parted if len(label) <= _LABEL_LENGTH)]))
+    return [*lines, *(rest for label, _, rest in parted if rest and len(label) <= _LABEL_LENGTH)]
+
+
+def _lines(text: str) -> list[str]:
+    return list(filter(None, map(str.strip, text.split("\n"))))

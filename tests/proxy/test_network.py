@@ -1,17 +1,20 @@
 """TLS and corporate proxies, against a TLS upstream and a CONNECT proxy on loopback."""
 
+import base64
 import http.server
 import select
 import socket
 import ssl
 import threading
 
+import httpx
 import pytest
 import trustme
 
 
 class Upstream(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
+        self.server.login, self.server.name = self.headers["proxy-authorization"], self.headers["x-name"]
         self.send_response(200)
         self.send_header("content-length", "2")
         self.end_headers()
@@ -21,6 +24,7 @@ class Upstream(http.server.BaseHTTPRequestHandler):
 class Tunnel(http.server.BaseHTTPRequestHandler):
     def do_CONNECT(self):
         self.server.targets.append(self.path)
+        self.server.login = self.headers["proxy-authorization"]
         with socket.create_connection(("127.0.0.1", int(self.path.rpartition(":")[2]))) as upstream:
             self.send_response(200)
             self.end_headers()
@@ -68,3 +72,29 @@ def test_https_proxy_and_no_proxy(request, start_proxy, private, monkeypatch, no
     monkeypatch.setenv("NO_PROXY", no_proxy)
     assert start_proxy(private).http.get("/private/v1/models").status_code == 200
     assert len(tunnel.targets) == tunnels
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_a_proxy_gets_its_password_as_utf8(request, start_proxy, private, monkeypatch, scheme):
+    outbound = serve(request, Tunnel if scheme == "https" else Upstream)
+    monkeypatch.setenv("ALL_PROXY", f"http://me:%E5%AF%86%2F@127.0.0.1:{outbound.server_port}")
+    monkeypatch.setenv("NO_PROXY", "example.org")
+    upstream = private["upstreams"]["private"]
+    upstream["url"] = upstream["url"].replace("https", scheme)
+    assert start_proxy(private).http.get("/private/v1/models").status_code == 200
+    assert outbound.login == "Basic " + base64.b64encode("me:密/".encode()).decode()
+
+
+def test_a_malformed_proxy_url_is_not_shown_to_the_app(request, start_proxy, private, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", f"http://me:x/secret@127.0.0.1:{serve(request, Tunnel).server_port}")
+    monkeypatch.setenv("NO_PROXY", "example.org")
+    refused = start_proxy(private).http.get("/private/v1/models")
+    assert refused.status_code == 502 and "Invalid port" in refused.text and "secret" not in refused.text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "latin-1"])
+def test_a_header_keeps_its_letters(request, start_proxy, encoding):
+    upstream = serve(request, Upstream)
+    proxy = start_proxy({"upstreams": {"own": {"url": f"http://127.0.0.1:{upstream.server_port}"}}})
+    httpx.get(f"{proxy.url}/own/v1/models", headers={"x-name": "café".encode(encoding)}, trust_env=False)
+    assert upstream.name.encode("latin-1") == "café".encode()

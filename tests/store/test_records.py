@@ -136,7 +136,7 @@ def test_replies_that_wait_to_be_continued(store):
         step("4", link=b"four", link_keys=(4,), query="q"),
         step("5", "u", link=b"five", link_keys=(5,)),
     )
-    assert sorted(store.waiting_keys(["s", "t"])) == [("s", 2), ("s", 3), ("s", 4), ("t", 9)]
+    assert sorted(store.waiting_keys(["s", "t"])) == [("s", 1), ("s", 2), ("s", 3), ("s", 4), ("t", 9)]
     assert store.waiting_keys([]) == []
     waiting = [StoredLink(5, b"five", None, None, False), StoredLink(4, b"four", "q", None, False)]
     assert store.waiting_links(time.time() - 600, 10) == waiting

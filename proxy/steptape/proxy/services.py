@@ -70,7 +70,7 @@ class Services:
         self.recorder.observers += [each.observe for each in (self.tally, self.export) if each]
         facts = Facts(live, self.recorder, self.reader)
         self.restrictions = Restrictions(live, self.reader, faults, is_team=bool(settings.team))
-        self.sessions = sessions = Sessions(store, facts, self.restrictions)
+        self.sessions = sessions = Sessions(facts, self.restrictions)
         targets = targets_from(settings, upstreams.post)
         self.alerts = alerts = Alerts(targets, settings.public_url or base_url, facts, faults)
 
@@ -94,7 +94,7 @@ class Services:
         settlement = Settlement(self.recorder, grouping, budgets, self.pricer, faults)
         holds = Holds(live, settings.tools.approval_timeout_s)
         self.model_calls = ModelCalls(grouping, admission, deliver_to, guards, holds, settlement, faults)
-        self.reruns = Reruns(store, sessions, upstreams, self.model_calls)
+        self.reruns = Reruns(self.reader, sessions, upstreams, self.model_calls)
         tool_calls = ToolCalls(grouping.tool_runs, replays, admission, guards, settlement, faults)
         catalog = Catalog(facts, alerts, keeps_schemas=settings.tools.validate_arguments)
         mcp = Core(tool_calls, catalog, live, alerts, faults)

@@ -1,4 +1,4 @@
-"""The reads of the store that requests wait for. No slow work shares their threads."""
+"""The threads on which the proxy calls the store. No slow work shares those that requests wait for."""
 
 import asyncio
 import contextlib
@@ -14,13 +14,15 @@ T = TypeVar("T")
 READ_TIMEOUT_S = 5.0
 _RETRY_S = 0.2
 _THREADS = 4
+_SLOW_THREADS = 8
 
 
 class StoreReader:
     def __init__(self, store: Store, faults: Faults) -> None:
         self._store, self._faults = store, faults
         self._threads = ThreadPoolExecutor(_THREADS, "steptape-read")
-        self._background = ThreadPoolExecutor(1, "steptape-background-read")
+        self._background = ThreadPoolExecutor(2, "steptape-background-read")
+        self._slow = ThreadPoolExecutor(_SLOW_THREADS, "steptape-slow")
         self._watching: asyncio.Task[None] | None = None
         self.problem: str | None = None
         """Set from a read's failure until that read succeeds. Meanwhile no request waits for the store."""
@@ -33,22 +35,31 @@ class StoreReader:
         try:
             return await asyncio.wait_for(reading, READ_TIMEOUT_S)
         except Exception as error:
-            cause = f"no answer within {READ_TIMEOUT_S:g} s" if isinstance(error, TimeoutError) else error
-            failure = UnavailableError(f"Steptape cannot read its store: {str(cause).rstrip('.')}.")
             is_outage = isinstance(error, TimeoutError | UnavailableError)
+            failure = _unavailable(error)
             self._faults.note("reading the store", failure if is_outage else error)
             if is_outage and not self.problem:
                 self.problem, self._watching = str(failure), asyncio.create_task(self._watch(read))
             raise failure from None
 
     async def read_in_background(self, read: Callable[[Store], T]) -> T:
-        """For what no request waits for. It takes as long as the store does."""
-        return await asyncio.get_running_loop().run_in_executor(self._background, read, self._store)
+        """The same, but it takes as long as the store does."""
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._background, read, self._store)
+        except UnavailableError:
+            raise
+        except Exception as error:
+            self._faults.note("reading the store", error)
+            raise _unavailable(error) from None
+
+    async def run_slow(self, work: Callable[[Store], T]) -> T:
+        """For what may queue at the store, and would meanwhile hold a thread that a stop needs."""
+        return await asyncio.get_running_loop().run_in_executor(self._slow, work, self._store)
 
     def close(self) -> None:
         if self._watching:
             self._watching.cancel()
-        for threads in (self._threads, self._background):
+        for threads in (self._threads, self._background, self._slow):
             threads.shutdown(wait=False, cancel_futures=True)
 
     def _start(self, read: Callable[[Store], T]) -> asyncio.Future[T]:
@@ -62,3 +73,8 @@ class StoreReader:
                     break
                 await asyncio.sleep(_RETRY_S)
         self.problem = None
+
+
+def _unavailable(error: Exception) -> UnavailableError:
+    cause = f"no answer within {READ_TIMEOUT_S:g} s" if isinstance(error, TimeoutError) else error
+    return UnavailableError(f"Steptape cannot read its store: {str(cause).rstrip('.')}.")

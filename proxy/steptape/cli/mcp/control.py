@@ -14,7 +14,8 @@ from steptape.client.channel import TIMEOUT_S, Channel
 from steptape.tracer.errors import SteptapeError, UnavailableError
 from steptape.tracer.formats import mcp
 
-_TIMEOUT_S = 5
+# Longer than the server waits for its store and for Valkey, after which it still knows the stops.
+_TIMEOUT_S = 10
 _REST_S = 60
 
 

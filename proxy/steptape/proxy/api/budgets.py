@@ -1,5 +1,6 @@
 import asyncio
 import time
+from functools import partial
 
 from fastapi import APIRouter, Response
 
@@ -20,13 +21,13 @@ async def budget_use(_: Viewer, services: TheServices, session: str | None = Non
     With `session`, the budgets that its next step would meet. Without, the shared ones, for all
     traffic and for the 100 users and keys that were last active.
     """
-    store, now = services.store, time.time()
+    store, reader, now = services.store, services.reader, time.time()
     if session:
         session_id = await asyncio.to_thread(store.resolve_session, session)
-        rows = [await asyncio.to_thread(listings.session_spender, store, session_id)]
+        rows = [await reader.run_slow(partial(listings.session_spender, session_id=session_id))]
     else:
         session_id = None
-        rows = [{}, *await asyncio.to_thread(listings.latest_spenders, store, LATEST_SPENDERS)]
+        rows = [{}, *await reader.run_slow(lambda it: listings.latest_spenders(it, LATEST_SPENDERS))]
     uses: list[BudgetUse] = []
     for row in rows:
         spender = Spender(

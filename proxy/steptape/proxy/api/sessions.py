@@ -92,6 +92,5 @@ async def detach_step(_: Admin, services: TheServices, step: str) -> dict[str, s
     """Move this step's agent, and those it started, to a new session. Gives `{"session"}`."""
     old = await asyncio.to_thread(services.store.session_of_step, step)
     new = await services.sessions.detach(old, step)
-    for session_id in (old, new):
-        await services.grouping.follow_detach(await asyncio.to_thread(services.store.steps, session_id))
+    await services.grouping.follow_detach(old, new)
     return {"session": new}

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from steptape.proxy.live.base import Limit
 from steptape.proxy.settings import Budget, Settings
@@ -11,6 +12,7 @@ from steptape.proxy.values.session_state import SessionState, limit_of
 from steptape.tracer.hashing import short_hash
 from steptape.tracer.store.base import SpendScope
 
+OWN_LIMIT = "this-run"
 _NARROWEST_FIRST = ("turn", "session", "user", "key", "all")
 
 
@@ -37,21 +39,20 @@ def meters_for(budgets: list[Budget], spender: Spender, state: SessionState) -> 
     meters = []
     own = _first_set(state.operator_limit, state.run_limit)
     if spender.session_id and own != Limit():
-        key, scope = f"own:{spender.session_id}{state.generation}", SpendScope(session_id=spender.session_id)
+        key = f"own:{spender.session_id}{state.generation}"
+        scope = _with_strays(SpendScope(session_id=spender.session_id), state)
         meters.append(
-            Meter(key=key, name="this-run", per="session", window=None, scope=scope, limit=own, blocks=True)
+            Meter(key=key, name=OWN_LIMIT, per="session", window=None, scope=scope, limit=own, blocks=True)
         )
     for number, budget in enumerate(budgets):
         if applies_to := _scope(budget, spender):
             meters.append(
                 Meter(
-                    key=short_hash(
-                        number, budget.label, applies_to, applies_to.session_id and state.generation
-                    ),
+                    key=_key(number, budget, applies_to, state),
                     name=budget.label,
                     per=budget.per,
                     window=budget.window,
-                    scope=applies_to,
+                    scope=_with_strays(applies_to, state),
                     limit=_limit(budget, state),
                     blocks=budget.action == "block",
                     alert_at=tuple(budget.alert_at),
@@ -78,6 +79,23 @@ def _scope(budget: Budget, spender: Spender) -> SpendScope | None:
         return SpendScope(user_id=spender.user_id, since=since) if spender.user_id else None
     turn = spender.turn_index if budget.per == "turn" else None
     return SpendScope(session_id=spender.session_id, turn_index=turn) if spender.session_id else None
+
+
+def _key(number: int, budget: Budget, scope: SpendScope, state: SessionState) -> str:
+    """Stored refusals are filed under it, so its spelling must stay."""
+    named = {
+        "session_id": scope.session_id,
+        "turn_index": scope.turn_index,
+        "user_id": scope.user_id,
+        "key_hash": scope.key_hash,
+        "since": scope.since,
+    }
+    return short_hash(number, budget.label, named, scope.session_id and state.generation)
+
+
+def _with_strays(scope: SpendScope, state: SessionState) -> SpendScope:
+    is_whole_session = scope.session_id and scope.turn_index is None
+    return replace(scope, other_sessions=state.strays) if state.strays and is_whole_session else scope
 
 
 def _limit(budget: Budget, state: SessionState) -> Limit:

@@ -2,17 +2,18 @@
 
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct
 
 from steptape.proxy.alerts.service import Alerts
-from steptape.proxy.budgets.meters import Spender, configured_budgets, meters_for
+from steptape.proxy.budgets.meters import OWN_LIMIT, Spender, configured_budgets, meters_for
 from steptape.proxy.budgets.spend import StoredSpend
 from steptape.proxy.live.base import DAY_S, Balance, Limit
 from steptape.proxy.live.durable import Facts
 from steptape.proxy.sessions.service import Sessions
 from steptape.proxy.settings import Settings
+from steptape.proxy.transport.downstream import Pause
 from steptape.proxy.values.meter import Meter, describe
 from steptape.proxy.values.placement import Place
 from steptape.proxy.values.session_state import SessionState
@@ -23,7 +24,6 @@ from steptape.tracer.hashing import short_hash
 from steptape.tracer.pricing import Pricer
 from steptape.tracer.store.base import Spend
 
-Pause = Callable[[float], Awaitable[None]]
 # The most output that is reserved. A request's own cap is often its model's maximum, and says little.
 OUTPUT_ALLOWANCE = 4096
 WAIT_FOR_ROOM_S = 10
@@ -69,6 +69,8 @@ class Budgets:
         meters = meters_for(self._budgets, spender, state)
         if parsed.generates:
             await self._check_refusals(placed, state, meters)
+            if self._fail_closed and place.context.unresolved and not place.pin:
+                self._check_stray(meters)
         reserved = []
         try:
             for meter in meters:
@@ -92,7 +94,8 @@ class Budgets:
                 continue
             if after and (meter.alert_at or not meter.blocks):
                 unseen = after.spent if meter.key in self._unwatched else used
-                self._unwatched.discard(meter.key)
+                if after.unread_before is None:
+                    self._unwatched.discard(meter.key)
                 await self._warn(meter, session_id, after.spent, unseen)
 
     async def use(self, spender: Spender) -> list[BudgetUse]:
@@ -137,10 +140,9 @@ class Budgets:
             await self._stored.open(meter, is_new=place.starts_session and bool(meter.scope.session_id))
 
     async def _correct(self, meter: Meter, balance: Balance) -> bool:
-        is_known = await self._stored.correct(meter, balance)
-        if is_known and balance.unread_before:
+        if balance.unread_before:
             self._note_unwatched(meter)
-        return is_known
+        return await self._stored.correct(meter, balance)
 
     async def _reserve_on(self, meter: Meter, placed: Placed, target: Target, pause: Pause) -> None:
         try:
@@ -148,8 +150,6 @@ class Budgets:
         except RefusalError as unpriced:
             raise await self._unmetered(placed, meter.name, str(unpriced)) from None
         place, ticket = placed.place, placed.parsed.id
-        if place.context.unresolved and meter.scope.session_id and not place.pin:
-            self._allow_unknown(meter)
         await self._stored.check_again(meter)
         deadline, even_unread = time.monotonic() + WAIT_FOR_ROOM_S, False
         while True:
@@ -162,7 +162,7 @@ class Budgets:
                 return
             if balance.unread_before and not even_unread:
                 if even_unread := not await self._correct(meter, balance):
-                    self._allow_unknown(meter)
+                    self._allow_unknown(meter.name)
                 continue
             # What others have reserved is an estimate, so room may well be left once they settle.
             may_clear = not meter.exceeded(balance.spent, need, Spend(steps=balance.reserved.steps))
@@ -170,10 +170,16 @@ class Budgets:
                 raise await self._refusal(meter, place, balance, need)
             await pause(0.05)
 
-    def _allow_unknown(self, meter: Meter) -> None:
+    def _check_stray(self, meters: Sequence[Meter]) -> None:
+        """Its real session is unknown, and so are that session's spend and any limit of its own."""
+        names = [meter.name for meter in meters if meter.blocks and meter.scope.session_id]
+        if names or self._sessions.restrictions.any_limited():
+            self._allow_unknown(names[0] if names else OWN_LIMIT)
+
+    def _allow_unknown(self, budget: str) -> None:
         if self._fail_closed:
             raise UnavailableError(
-                f"Steptape cannot read what is spent of its budget '{meter.name}', as its store does not "
+                f"Steptape cannot read what is spent of its budget '{budget}', as its store does not "
                 "answer, and fail_closed is set. Try again shortly."
             )
 

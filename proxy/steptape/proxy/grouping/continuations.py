@@ -69,25 +69,23 @@ class Continuations:
             context = replace(context, streaks=loops.advance(context.streaks, link.calls, results, media))
         return replace(place, context=context, new_input=turns.user_text(added), results=results)
 
+    async def after_detach(self, context: AgentContext) -> AgentContext:
+        with contextlib.suppress(UnavailableError):  # The next step asks again.
+            if context.guessed and (session_id := await self._sessions.detached_to(context.agent_id)):
+                return context.detached_to(session_id)
+        return context
+
     async def _in_its_session(self, context: AgentContext, said: Said, mine: Claim) -> AgentContext:
         """The reply's own, unless the store has since told where the run began, or it has been detached."""
-        with contextlib.suppress(UnavailableError):  # The next step asks again.
-            if context.unresolved:
-                earlier = await self._search.resolve(said.sender, context.unresolved, mine)
-                return (
-                    replace(earlier.context, query=context.query)
-                    if earlier
-                    else replace(context, unresolved=())
-                )
-            detached = await self._sessions.detached_to(context.agent_id) if context.guessed else None
-            if detached not in (None, context.session_id):
-                return replace(
-                    context,
-                    session_id=detached,
-                    parent_step_id=None,
-                    user_id=None if context.user_is_parents else context.user_id,
-                    openings=context.openings[-1:],
-                )
+        if not context.unresolved:
+            return await self.after_detach(context)
+        with contextlib.suppress(UnavailableError):
+            if (await self._sessions.state(context.session_id)).is_stopped:  # Leaving would lift the stop.
+                return context
+            if (earlier := await self._search.resolve(said.sender, context.unresolved, mine)) is None:
+                return replace(context, unresolved=())
+            await self._sessions.rejoin(earlier.context.session_id, context.session_id)
+            return replace(earlier.context, query=context.query)
         return context
 
     async def _starts_turn(self, said: Said, found: Candidate, added: Sequence[Message], mine: Claim) -> bool:

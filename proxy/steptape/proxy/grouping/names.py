@@ -5,6 +5,7 @@ from steptape.proxy.live.base import DAY_S, KeyNamespace
 from steptape.proxy.live.durable import Facts
 
 _FIRST_NAMES = KeyNamespace("first-name", str, DAY_S)
+_NOBODY = ""
 
 
 class FirstNames:
@@ -14,5 +15,11 @@ class FirstNames:
     async def admit(self, sender: Sender, session_id: str) -> bool:
         if sender.pin or not sender.stored_user:
             return True
-        is_first = await self._names.add(session_id, sender.stored_user, session_id, even_unread=True)
-        return is_first or sender.is_named(await self._names.get(session_id))
+        if await self._names.add(session_id, sender.stored_user, session_id, even_unread=True):
+            return True
+        if (first := await self._names.get(session_id)) == _NOBODY:
+            await self.reset(session_id, first := sender.stored_user)
+        return sender.is_named(first)
+
+    async def reset(self, session_id: str, stored_user: str | None) -> None:
+        await self._names.put(session_id, stored_user or _NOBODY, session_id)

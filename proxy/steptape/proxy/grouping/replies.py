@@ -15,6 +15,7 @@ from steptape.proxy.grouping.keys import Lookup
 from steptape.proxy.live.base import DAY_S, KeyNamespace, LiveState
 from steptape.proxy.store_reader import StoreReader
 from steptape.proxy.values.placement import Link
+from steptape.tracer.records import StepRecord
 from steptape.tracer.store.base import StoredLink
 
 _LINKS = KeyNamespace("links", Link, DAY_S)
@@ -27,12 +28,8 @@ _decode = msgspec.msgpack.Decoder(Link).decode
 
 
 def link_in(row: StoredLink) -> Link:
-    link = _in_turn(_decode(row.link), row.turn_index or 0)
-    return replace(link, context=replace(link.context, query=row.query))
-
-
-def _in_turn(link: Link, turn_index: int) -> Link:
-    return replace(link, context=replace(link.context, turn_index=turn_index))
+    link = _decode(row.link)
+    return replace(link, context=replace(link.context, query=row.query, turn_index=row.turn_index or 0))
 
 
 class Replies:
@@ -49,9 +46,15 @@ class Replies:
         """Bring a stored link back, and say whether the live state lacked it."""
         return await self._links.add(link.step_id, link)
 
-    async def move_to_turn(self, step_id: str, turn_index: int) -> None:
-        if link := await self._links.get(step_id):
-            await self._links.put(step_id, _in_turn(link, turn_index))
+    async def move(self, step: StepRecord) -> None:
+        """Give the step's link the place that the store now has for it."""
+        if step.turn_index is not None and (link := await self._links.get(step.id)):
+            context = replace(
+                link.context.detached_to(step.session_id),
+                turn_index=step.turn_index,
+                parent_step_id=step.parent_step_id,
+            )
+            await self._links.put(step.id, replace(link, context=context, step_index=step.step_index))
 
     async def awaits_result(self, step_id: str) -> bool:
         link, claim = await self._links.get(step_id), await self._claims.get(step_id)

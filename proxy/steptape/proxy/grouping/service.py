@@ -1,7 +1,6 @@
 """Gives each request its place, from the strongest evidence that it carries, and indexes each reply."""
 
 import time
-from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -28,7 +27,7 @@ from steptape.proxy.values.steps import Answered, IndexEntry, Judged, Parsed, Pl
 from steptape.tracer.errors import SteptapeError
 from steptape.tracer.formats.side_calls import text_of
 from steptape.tracer.hashing import short_hash
-from steptape.tracer.records import SessionRecord, StepRecord
+from steptape.tracer.records import SessionRecord
 from steptape.tracer.sizes import Sizes, request_sizes
 from steptape.tracer.store.base import Spend
 
@@ -42,13 +41,13 @@ class Grouping:
             recorder.redactor,
             faults,
         )
-        self._replies, self._repeats, names = (
+        self._replies, self._repeats, self._names = (
             Replies(live, facts.reader),
             Repeats(live, sessions),
             FirstNames(facts),
         )
-        self._search = Search(live, self._replies, names, restrictions)
-        self._parents = ParentFinder(live, self._replies, names, restrictions)
+        self._search = Search(live, self._replies, self._names, restrictions)
+        self._parents = ParentFinder(live, self._replies, self._names, restrictions)
         self._continuations = Continuations(self._search, self._parents, sessions, recorder)
         self._openings = Openings(live, self._repeats, self._parents, sessions, recorder)
         self._side_calls, self._open_calls = SideCalls(live, self._replies), OpenCalls(live, self._replies)
@@ -62,7 +61,7 @@ class Grouping:
             pin, pinned_by = await self._pin(parsed, parent_thread)
             sender = Sender.of(parsed, pin, self._redactor.user(parsed.user))
             if request:
-                place = await self._repeats.retried(parsed) or await self._model_call(
+                place = await self._retry(parsed) or await self._model_call(
                     parsed, Said(request, sender), parent_thread, pinned_by
                 )
             elif not (pin or parsed.generates):
@@ -86,6 +85,8 @@ class Grouping:
         if link.handoffs:
             await self._parents.add(replace(link.handoffs, at=link.ended_at))
         await self._open_calls.add(judged, link, sender)
+        asked_at = judged.answered.parsed.started_at
+        await self._sessions.restrictions.note_reply(link.context.session_id, asked_at, entry.keys)
 
     async def note_failure(self, answered: Answered) -> None:
         if answered.placed.place.past:
@@ -99,11 +100,13 @@ class Grouping:
         if not answered.parsed.generates:
             await self._side_calls.add(answered, spend)
 
-    async def follow_detach(self, steps: Iterable[StepRecord]) -> None:
-        """The store has numbered these steps' turns anew."""
-        for step in steps:
-            if step.agent_id and step.turn_index is not None:
-                await self._replies.move_to_turn(step.id, step.turn_index)
+    async def follow_detach(self, *session_ids: str) -> None:
+        """The store has moved and numbered these sessions' steps anew."""
+        for session_id in session_ids:
+            steps = await self._reader.run_slow(lambda store: store.steps(session_id))  # noqa: B023 - awaited at once
+            await self._names.reset(session_id, next((step.user_id for step in steps if step.user_id), None))
+            for step in steps:
+                await self._replies.move(step)
 
     async def restore(self) -> None:
         """After a restart, let the latest replies start their sub-agents still."""
@@ -139,6 +142,12 @@ class Grouping:
         if not inbound.is_replay:
             name = await self._sessions.pin(clean_label(name, "session"), inbound.caller.owner)
         return name, pinned_by
+
+    async def _retry(self, parsed: Parsed) -> Place | None:
+        place = await self._repeats.retried(parsed)
+        if place and (context := await self._continuations.after_detach(place.context)) is not place.context:
+            return replace(place, context=context, step_index=None)
+        return place
 
     async def _model_call(
         self, parsed: Parsed, said: Said, parent_thread: Link | None, pinned_by: str | None

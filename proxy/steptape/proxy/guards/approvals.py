@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, cast
 
 from msgspec import Struct
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from steptape.proxy.alerts.service import Alerts
 from steptape.proxy.live.base import DAY_S, KeyNamespace
 from steptape.proxy.live.durable import Facts
+from steptape.proxy.transport.downstream import Pause
 from steptape.proxy.values.judgement import Ruling
 from steptape.tracer import jsontext
 from steptape.tracer.conversation import ToolCall
@@ -20,7 +21,6 @@ from steptape.tracer.errors import ConflictError, UnavailableError
 from steptape.tracer.records import ApprovalRecord, new_id
 from steptape.tracer.store.base import Store
 
-Pause = Callable[[float], Awaitable[None]]
 Refused = tuple[ApprovalRecord, Ruling]
 _POLL_S = 0.1
 
@@ -141,9 +141,12 @@ class Approvals:
         return Ruling("deny", approval.rule, f"{decision.by} denied it{because}")
 
     async def _use(self, approvals: Sequence[ApprovalRecord], user: str) -> Refused | None:
-        """An earlier try of this very wait may have got through, though it seemed to fail."""
+        """An earlier try of this very wait may have got through, though it seemed to fail.
+
+        The live state has just given the decisions, so it also has any use of them, whatever the store does.
+        """
         for approval in approvals:
-            if not await self._used.add(approval.id, user, approval.session_id):
+            if not await self._used.add(approval.id, user, approval.session_id, even_unread=True):
                 if await self._used.get(approval.id) != user:
                     return approval, Ruling("deny", approval.rule, "another request has used its approval")
                 await self._used.put(approval.id, user, approval.session_id)

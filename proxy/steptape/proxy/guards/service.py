@@ -8,11 +8,12 @@ from msgspec.structs import replace
 
 from steptape.proxy.alerts.service import Alerts
 from steptape.proxy.faults import Faults
-from steptape.proxy.guards.approvals import Approvals, Pause
+from steptape.proxy.guards.approvals import Approvals
 from steptape.proxy.guards.policy import Policy
 from steptape.proxy.live.base import DAY_S, KeyNamespace
 from steptape.proxy.live.durable import Facts
 from steptape.proxy.settings import Settings
+from steptape.proxy.transport.downstream import Pause
 from steptape.proxy.values.judgement import WITHHELD, JudgedCall, Judgement, Ruling
 from steptape.proxy.values.placement import Place
 from steptape.proxy.values.steps import Answered, Judged, Placed

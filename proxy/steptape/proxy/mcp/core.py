@@ -17,7 +17,7 @@ from steptape.proxy.live.base import KeyNamespace, LiveState
 from steptape.proxy.mcp.catalog import Catalog
 from steptape.proxy.pipeline.tool_calls import ToolCalls
 from steptape.proxy.replay.recording import Entry
-from steptape.proxy.transport.downstream import AppGoneError
+from steptape.proxy.transport.downstream import AppGoneError, Pause
 from steptape.proxy.transport.inbound import Inbound
 from steptape.proxy.values.tool_runs import JSON, Ending, ToolPlacement, ToolRun
 from steptape.tracer import jsontext
@@ -25,7 +25,6 @@ from steptape.tracer.errors import RefusalError
 from steptape.tracer.formats import mcp
 from steptape.tracer.records import Response, elapsed_ms
 
-Pause = Callable[[float], Awaitable[None]]
 CANCELLED = "The client gave up on the request."
 _POLL_S = 0.1
 _ROUNDS = KeyNamespace("mcp-rounds", ToolPlacement, 3600, strict=True)

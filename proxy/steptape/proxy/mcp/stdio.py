@@ -15,6 +15,7 @@ from steptape.proxy.transport.labels import clean_label
 from steptape.proxy.values.tool_runs import JSON, ToolPlacement, ToolRun
 from steptape.tracer import jsontext
 from steptape.tracer.errors import InputError, NotFoundError, UnavailableError
+from steptape.tracer.formats import mcp
 from steptape.tracer.records import Response
 
 
@@ -55,8 +56,14 @@ class McpOverStdio:
     async def _begin(self, inbound: Inbound, server: str, app: Downstream) -> dict[str, Any]:
         """A reply with no content-length tells the wrapper to get on with other messages meanwhile."""
         request = McpRequest.of(inbound, server, inbound.body)
-        async with app.while_connected():
-            request, answer = await self._core.begin(request, lambda: app.write(200, JSON, b" "))
+        try:
+            async with app.while_connected():
+                request, answer = await self._core.begin(request, lambda: app.write(200, JSON, b" "))
+        except UnavailableError as unknown:
+            if not request.run.tool:
+                raise
+            # The wrapper takes a 503 for an absent server, and would let a stopped session's call through.
+            return {"answer": mcp.tool_failure_for(request.message, str(unknown)).decode(), "refusal": "tool"}
         if answer:
             refusal = dict(answer.headers).get("x-steptape-refusal")
             return {"answer": answer.body.decode(), "refusal": refusal}

@@ -1,7 +1,7 @@
 """Everything that may answer, stop or change a request before it goes on."""
 
 from steptape.proxy.budgets.loop_breaker import LoopBreaker
-from steptape.proxy.budgets.service import Budgets, Pause
+from steptape.proxy.budgets.service import Budgets
 from steptape.proxy.faults import Faults
 from steptape.proxy.guards.service import Guards
 from steptape.proxy.relay.delivery import ask_usage
@@ -9,7 +9,7 @@ from steptape.proxy.relay.upstreams import Upstreams
 from steptape.proxy.replay.service import Replays
 from steptape.proxy.sessions.service import Sessions
 from steptape.proxy.settings import Context
-from steptape.proxy.transport.downstream import AppGoneError
+from steptape.proxy.transport.downstream import AppGoneError, Pause
 from steptape.proxy.trimming import trim
 from steptape.proxy.values.session_state import SessionState
 from steptape.proxy.values.steps import Admitted, Placed, Recorded

@@ -11,6 +11,7 @@ from steptape.proxy.relay.upstreams import Upstreams
 from steptape.proxy.replay.history import with_history
 from steptape.proxy.replay.plan import Options, make_plan
 from steptape.proxy.sessions.service import Sessions
+from steptape.proxy.store_reader import StoreReader
 from steptape.proxy.transport.downstream import Downstream
 from steptape.proxy.transport.inbound import Inbound
 from steptape.tracer import jsontext
@@ -18,16 +19,15 @@ from steptape.tracer.errors import InputError, NotFoundError
 from steptape.tracer.formats.credentials import key_header
 from steptape.tracer.matching import read_request, route_of, wire_for
 from steptape.tracer.records import Headers, StepRecord
-from steptape.tracer.store.base import Store
 from steptape.tracer.tapes.schema import request_headers
 
 
 class Reruns:
     def __init__(
-        self, store: Store, sessions: Sessions, upstreams: Upstreams, model_calls: ModelCalls
+        self, reader: StoreReader, sessions: Sessions, upstreams: Upstreams, model_calls: ModelCalls
     ) -> None:
-        self._store, self._sessions, self._upstreams, self._model_calls = (
-            store,
+        self._reader, self._sessions, self._upstreams, self._model_calls = (
+            reader,
             sessions,
             upstreams,
             model_calls,
@@ -43,7 +43,7 @@ class Reruns:
         upstreams: Mapping[str, str],
     ) -> Rerun:
         """The step is `options.from_step`."""
-        steps = await asyncio.to_thread(self._store.steps, session_id, exchanges=True)
+        steps = await self._reader.run_slow(lambda store: store.steps(session_id, exchanges=True))
         found = [at for at, step in enumerate(steps) if step.step_index == options.from_step]
         if not found:
             raise NotFoundError(f"Session {session_id} has no step {options.from_step}.")
@@ -67,7 +67,7 @@ class Reruns:
             session=session,
         )
         await self._model_calls.handle(inbound, Downstream(_stay, _discard))
-        last = (await asyncio.to_thread(self._store.steps, session))[-1]
+        last = (await self._reader.run_slow(lambda store: store.steps(session)))[-1]
         calls = tuple((call.name, call.arguments) for call in last.calls)
         return Rerun(session, last.id, last.http_status, last.text or "", calls, last.error)
 

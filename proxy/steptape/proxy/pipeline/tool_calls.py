@@ -7,12 +7,11 @@ from msgspec.structs import replace
 
 from steptape.proxy.faults import Faults
 from steptape.proxy.grouping.tool_runs import ToolRunGrouping
-from steptape.proxy.guards.approvals import Pause
 from steptape.proxy.guards.service import Guards
 from steptape.proxy.pipeline.admission import Admission
 from steptape.proxy.pipeline.settlement import Settlement
 from steptape.proxy.replay.service import Replays
-from steptape.proxy.transport.downstream import AppGoneError
+from steptape.proxy.transport.downstream import AppGoneError, Pause
 from steptape.proxy.values.judgement import Ruling
 from steptape.proxy.values.tool_runs import Ending, ToolRun, record_of
 from steptape.tracer import jsontext

@@ -44,6 +44,8 @@ BUILT_IN_URLS: Mapping[str, str] = {
 _ACCEPT_ASK_USAGE = ("openai", "openrouter", "deepseek", "groq", "xai", "dashscope", "moonshot", "ollama")
 _NOT_ADDED = ("User-Agent", "Accept", "Accept-Encoding", "Content-Type")
 _KEEP_ALIVE_S = 30
+_Client = tuple[aiohttp.ClientSession, dict[str, str] | None]
+"""With the headers that open a tunnel through its outbound proxy."""
 
 
 class Source(Struct):
@@ -67,7 +69,7 @@ class Upstreams:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._proxies = urllib.request.getproxies_environment()
-        self._clients: dict[tuple[str, str], aiohttp.ClientSession] = {}
+        self._clients: dict[tuple[str, str], _Client] = {}
         if settings.ca_file:
             self._tls  # noqa: B018 - a bad file should stop the start, not the first request
 
@@ -95,14 +97,16 @@ class Upstreams:
     ) -> Source:
         """Send a request. The caller closes the source."""
         url = _join(target.url, path)
-        # aiohttp writes a header as UTF-8, and ours hold the app's bytes as Latin-1.
-        texts = [
-            (name, value if value.isascii() else value.encode("latin-1", "replace").decode(errors="replace"))
-            for name, value in headers
-        ]
+        texts = [(name, value if value.isascii() else _as_utf8(value)) for name, value in headers]
         try:
-            reply = await self._client(url).request(
-                method, url, headers=texts, data=body or None, allow_redirects=False
+            client, proxy_headers = self._client(url)
+            reply = await client.request(
+                method,
+                url,
+                headers=texts,
+                data=body or None,
+                allow_redirects=False,
+                proxy_headers=proxy_headers,
             )
         except Exception as error:  # not all that aiohttp raises is a ClientError
             raise self._failure(target, error, "could not be reached") from None
@@ -117,7 +121,7 @@ class Upstreams:
         return reply.status
 
     async def close(self) -> None:
-        for client in self._clients.values():
+        for client, _ in self._clients.values():
             await client.close()
 
     async def _chunks(self, target: Target, reply: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
@@ -140,15 +144,19 @@ class Upstreams:
         cause = str(error).partition("url=")[0].rstrip(", ")  # a URL may hold a key
         return UpstreamError(f"{upstream} {what}: {cause or type(error).__name__}")
 
-    def _client(self, url: yarl.URL) -> aiohttp.ClientSession:
+    def _client(self, url: yarl.URL) -> _Client:
         """It keeps no cookies between users, adds no headers, and leaves a compressed reply as it is."""
         origin = (url.scheme, url.raw_authority)
         if origin not in self._clients:
-            proxy, limits = self._proxy_for(url), self._settings.limits
-            tls = self._tls if url.scheme == "https" or proxy else True
-            self._clients[origin] = aiohttp.ClientSession(
+            proxy, limits, login = self._proxy_for(url), self._settings.limits, None
+            if proxy and proxy.auth:
+                login = {"Proxy-Authorization": aiohttp.encode_basic_auth(*proxy.auth)}
+            is_tunnelled = url.scheme == "https"
+            tls = self._tls if is_tunnelled or proxy else True
+            session = aiohttp.ClientSession(
+                headers=None if is_tunnelled else login,
                 connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_S, ssl=tls),
-                proxy=proxy,
+                proxy=str(proxy.url) if proxy else None,
                 cookie_jar=aiohttp.DummyCookieJar(),
                 skip_auto_headers=_NOT_ADDED,
                 auto_decompress=False,
@@ -156,14 +164,16 @@ class Upstreams:
                     connect=limits.connect_timeout_s, sock_read=limits.idle_timeout_s
                 ),
             )
+            self._clients[origin] = session, login if is_tunnelled else None
         return self._clients[origin]
 
-    def _proxy_for(self, url: yarl.URL) -> str | None:
+    def _proxy_for(self, url: yarl.URL) -> httpx.Proxy | None:
+        """It keeps the password apart from the URL, which aiohttp would quote in its errors."""
         proxy = self._proxies.get(url.scheme) or self._proxies.get("all")
         bypassed = urllib.request.proxy_bypass_environment(url.host_port_subcomponent, self._proxies)  # type: ignore[attr-defined]
         if not proxy or bypassed:
             return None
-        return proxy if "://" in proxy else f"http://{proxy}"
+        return httpx.Proxy(proxy if "://" in proxy else f"http://{proxy}")
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
@@ -174,6 +184,14 @@ class Upstreams:
             except OSError as error:
                 raise ConfigError(f"ca_file {ca_file} is not a readable PEM file: {error}") from None
         return context
+
+
+def _as_utf8(value: str) -> str:
+    """aiohttp writes a header as UTF-8, and ours hold the app's bytes as Latin-1."""
+    try:
+        return value.encode("latin-1").decode()
+    except UnicodeError:
+        return value
 
 
 @lru_cache(maxsize=256)

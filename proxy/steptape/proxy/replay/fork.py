@@ -45,7 +45,7 @@ def _with_edited_results(place: Place, request: Request, edits: Edits) -> Place:
 
 def _rebuilt(placed: Placed, wire: WireFormat, request: Request, store: Store) -> Document | None:
     """The provider does hold a reply that it gave this fork. A conversation there is the original run's."""
-    so_far = store.steps(placed.place.session_id, exchanges=True)
+    so_far = store.steps_to_replay(placed.place.session_id)
     needed = [earlier for earlier in so_far if earlier.replayed or request.conversation]
     return with_history(wire, placed.document(), request, needed)
 

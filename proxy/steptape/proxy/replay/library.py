@@ -37,4 +37,4 @@ class Library:
 
 
 def _load(store: Store, plan: Plan) -> Recording:
-    return Recording(store.steps(plan.recording, exchanges=True), Ignore(plan.ignore))
+    return Recording(store.steps_to_replay(plan.recording), Ignore(plan.ignore))

@@ -42,7 +42,7 @@ class Replay(Struct, frozen=True):
 class Replays:
     def __init__(self, store: Store, facts: Facts, sessions: Sessions, ignore: Sequence[str]) -> None:
         self._store, self._sessions, self._ignore = store, sessions, ignore
-        self._redactor = facts.recorder.redactor
+        self._reader, self._redactor = facts.reader, facts.recorder.redactor
         self._library = Library()
         self._plans = facts.table(_PLANS, content=True)
         self._no_replays = facts.live.table(_NO_REPLAYS)
@@ -63,7 +63,7 @@ class Replays:
         caps: Caps | None = None,
         upstreams: Mapping[str, str] | None = None,
     ) -> str:
-        steps = await asyncio.to_thread(self._store.steps, session_id)
+        steps = await self._reader.run_slow(lambda store: store.steps(session_id))
         options = structs.replace(options, ignore=[*self._ignore, *options.ignore])
         plan = make_plan(session_id, steps, options, owner)
         if not (await self._library.get(self._store, plan)).entries and steps:

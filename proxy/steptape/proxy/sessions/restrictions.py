@@ -4,13 +4,13 @@ import asyncio
 import time
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterable
-from itertools import islice, takewhile
+from itertools import takewhile
 from typing import NoReturn
 
 from msgspec import Struct
 
 from steptape.proxy.faults import Faults
-from steptape.proxy.live.base import KeyNamespace, LiveState
+from steptape.proxy.live.base import KeyNamespace, Limit, LiveState
 from steptape.proxy.store_reader import StoreReader
 from steptape.proxy.values.session_state import RESTRICTING_FIELDS, SessionState, from_facts, merge
 from steptape.tracer.errors import UnavailableError
@@ -23,12 +23,15 @@ _TICK_S = 0.25
 _SESSIONS_A_READ = 2000
 # A record's time is that of its own proxy's clock, and it reaches the store a little later.
 _OVERLAP_S = 60
+# Until then another proxy may still store a reply without knowing of the stop.
+_KEYS_SETTLED_S = 2
 
 
 class _Entry(Struct, frozen=True):
     state: SessionState
     link_keys: frozenset[int]
     """While it is stopped, the keys by which its next request would look for it."""
+    changed_at: float = 0.0
 
 
 class _Change(Struct, frozen=True):
@@ -58,6 +61,9 @@ class Restrictions:
     def is_stopped(self, session_id: str) -> bool:
         return (state := self.get(session_id)) is not None and state.is_stopped
 
+    def any_limited(self) -> bool:
+        return any(entry.state.operator_limit != Limit() for entry in self._entries.values())
+
     def check_loaded(self) -> None:
         """From then on, a session that `get` does not know has no restriction."""
         if self.problem:
@@ -72,6 +78,12 @@ class Restrictions:
         entry = _Entry(state, frozenset(link_keys))
         if self._keep(session_id, entry) and self._is_team:
             await self._changes.push(["all"], _Change(new_id(), session_id, entry))
+
+    async def note_reply(self, session_id: str, asked_at: float, link_keys: Iterable[int]) -> None:
+        """A call that was under way at the stop leaves one more reply to continue."""
+        entry = self._entries.get(session_id)
+        if entry and entry.state.is_stopped and asked_at <= entry.changed_at:
+            await self.publish(session_id, entry.state, link_keys)
 
     async def keep_current(self) -> NoReturn:
         while True:
@@ -109,12 +121,18 @@ class Restrictions:
             self._last_change = newest[0].id
 
     async def _read_link_keys(self) -> None:
-        for _ in range(0, len(self._lacking_keys), _SESSIONS_A_READ):
-            ids = list(islice(self._lacking_keys, _SESSIONS_A_READ))
-            found = defaultdict(set)
+        lacking, settled_by = list(self._lacking_keys), time.time() - _KEYS_SETTLED_S
+        for start in range(0, len(lacking), _SESSIONS_A_READ):
+            ids, found = lacking[start : start + _SESSIONS_A_READ], defaultdict(set)
             for session_id, key in await self._reader.read_in_background(lambda it: it.waiting_keys(ids)):  # noqa: B023 - awaited at once
                 found[session_id].add(key)
-            self._lacking_keys.difference_update(ids)
+            self._lacking_keys.difference_update(
+                [
+                    each
+                    for each in ids
+                    if (entry := self._entries.get(each)) and entry.changed_at <= settled_by
+                ]
+            )
             for session_id, keys in found.items():
                 if state := self.get(session_id):
                     self._keep(session_id, _Entry(state, frozenset(keys)))
@@ -126,9 +144,10 @@ class Restrictions:
             return False
         state = merge(old.state if old else None, new.state)
         keys = new.link_keys.union(old.link_keys if old else ()) if state.is_stopped else frozenset()
-        if state.is_stopped and (old is None or state != old.state):
+        is_same = old is not None and state == old.state
+        if state.is_stopped and not is_same:
             self._lacking_keys.add(session_id)
-        self._entries[session_id] = _Entry(state, keys)
+        self._entries[session_id] = _Entry(state, keys, old.changed_at if old and is_same else time.time())
         self._link_keys.update(keys)
         if len(self._entries) > CAPACITY:  # An operator's stop is never dropped.
             oldest = next((key for key, entry in self._entries.items() if not entry.state.stopped_by), "")

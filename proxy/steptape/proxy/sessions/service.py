@@ -1,6 +1,5 @@
 """Starts sessions, reads their state, and makes each change to it."""
 
-import asyncio
 import time
 from collections.abc import Iterable, Mapping
 
@@ -17,6 +16,7 @@ from steptape.proxy.values.session_state import (
     Event,
     Recount,
     Refuse,
+    Rejoin,
     SessionState,
     SetLimits,
     Stop,
@@ -28,24 +28,25 @@ from steptape.proxy.values.session_state import (
 from steptape.tracer.errors import UnavailableError
 from steptape.tracer.hashing import short_hash
 from steptape.tracer.records import FactRecord, SessionRecord, new_id
-from steptape.tracer.store.base import Progress, Store
+from steptape.tracer.store.base import Progress
 
 _STATES = KeyNamespace("session", SessionState, DAY_S)
 _LABELLED = KeyNamespace("labelled", bool, DAY_S)
 _DETACHED = KeyNamespace("detached", str, DAY_S)
-_PINNED_APART = KeyNamespace("pinned-apart", bool, DAY_S)
 _UNRESTRICTED = SessionState()
+_STRAYED_KEPT = 10_000
 
 
 class Sessions:
-    def __init__(self, store: Store, facts: Facts, restrictions: Restrictions) -> None:
-        self._store, self._recorder, self._reader = store, facts.recorder, facts.reader
+    def __init__(self, facts: Facts, restrictions: Restrictions) -> None:
+        self._recorder, self._reader = facts.recorder, facts.reader
         self.restrictions = restrictions
         self._states = facts.live.table(_STATES)
         self._indexes = Indexes(facts.live, facts.reader)
         self._labelled = facts.live.table(_LABELLED)
-        self._pinned_apart = facts.live.table(_PINNED_APART)
         self._detached = facts.table(_DETACHED)
+        self._strayed: set[str] = set()
+        """The sessions that pins were given while the store could not say whose they are."""
 
     async def start(
         self,
@@ -81,21 +82,31 @@ class Sessions:
 
     async def pin(self, name: str, owner: str | None) -> str:
         """The session that the app named. If that is, or may be, another token's, it gets one of its own."""
-        own = f"{name}~{owner}"
+        apart = f"{name}~{owner}"
+        if owner and (kept := self.restrictions.get(apart)) and kept.owner == owner and kept.is_stopped:
+            return apart
         try:
             state = await self._find(name)
+            if state is None and owner and (earlier := await self._find(apart)) and earlier.owner == owner:
+                return apart
         except UnavailableError:
             self.restrictions.check_loaded()
-            if owner is None:
-                return name
-            await self._pinned_apart.put(own, True)
-            return own
-        if state is None and not (owner and await self._pinned_apart.get(own)):
+            if owner and apart not in self._strayed:
+                self._record(apart, SessionState(owner=owner))
+                if len(self._strayed) < _STRAYED_KEPT:
+                    self._strayed.add(apart)
+            return apart if owner else name
+        if state is None:
             if await self._states.add(name, state := SessionState(owner=owner)):
                 self._record(name, state)
             else:
                 state = await self.state(name)
-        return name if state and owner in (None, state.owner) else await self.pin(own, owner)
+        if owner not in (None, state.owner):
+            return await self.pin(apart, owner)
+        if apart in self._strayed:
+            self._strayed.discard(apart)
+            await self.rejoin(name, apart)
+        return name
 
     async def state(self, session_id: str) -> SessionState:
         """Raises UnavailableError if nothing can say whether the session is stopped."""
@@ -137,18 +148,22 @@ class Sessions:
     async def persist_refusal(self, place: Place, cause: str, message: str) -> None:
         await self._change(place.session_id, Refuse(cause, message), filter(None, [place.reply_key]))
 
+    async def rejoin(self, session_id: str, stray: str) -> None:
+        """Count against a session what its run spent in another while the store was away."""
+        await self._change(session_id, Rejoin(stray, new_id()))
+
     async def delete(self, session_id: str) -> None:
-        await asyncio.to_thread(self._store.delete_session, session_id)
+        await self._reader.run_slow(lambda store: store.delete_session(session_id))
         await self._change(session_id, Delete(new_id()))
 
     async def delete_before(self, cutoff: float) -> None:
-        for session_id in await asyncio.to_thread(self._store.delete_before, cutoff):
+        for session_id in await self._reader.run_slow(lambda store: store.delete_before(cutoff)):
             await self._change(session_id, Delete(new_id()))
 
     async def detach(self, old: str, step_id: str) -> str:
         """Undo a wrong link: this step's agent, and those it started, become a session. Gives its id."""
         session_id, owner = new_id(), (await self.state(old)).owner
-        agents = await asyncio.to_thread(self._store.detach, step_id, session_id)
+        agents = await self._reader.run_slow(lambda store: store.detach(step_id, session_id))
         self._record(session_id, SessionState(owner=owner))
         for each in (session_id, old):
             await self._change(each, Recount(new_id()))

@@ -3,12 +3,15 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from steptape.proxy.transport.asgi import Receive, Send, encode_headers
 from steptape.proxy.transport.encodings import body_too_large
 from steptape.proxy.transport.labels import header_text
 from steptape.tracer.records import Headers
+
+Pause = Callable[[float], Awaitable[None]]
+"""Waits so many seconds, and raises AppGoneError if the app leaves meanwhile."""
 
 
 class AppGoneError(Exception):

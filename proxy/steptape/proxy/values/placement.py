@@ -6,6 +6,7 @@ The store keeps links, so a new field needs a default.
 from typing import Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from steptape.tracer.loops import Streaks
 from steptape.tracer.records import ResultRecord
@@ -52,6 +53,18 @@ class AgentContext(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def agent_fingerprint(self) -> int:
         return self.stable_system_hash ^ self.tools_hash
+
+    def detached_to(self, session_id: str) -> "AgentContext":
+        """Without what it had only from the session that it leaves."""
+        if session_id == self.session_id:
+            return self
+        return replace(
+            self,
+            session_id=session_id,
+            parent_step_id=None,
+            user_id=None if self.user_is_parents else self.user_id,
+            openings=self.openings[-1:],
+        )
 
 
 class Past(Struct, frozen=True, array_like=True):

@@ -30,6 +30,10 @@ class SessionState(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A part of the keys of its counters. A new one makes them start again from the records."""
     edition: int = 0
     """Goes up whenever something is lifted, so that an older copy of the state cannot bring it back."""
+    stop_edition: int = 0
+    """The same for `stopped_by` alone. It goes up with a stop too, so that no earlier change outranks one."""
+    strays: tuple[str, ...] = ()
+    """Sessions that it went on in while the store was away. Their spend counts as its own."""
 
     @property
     def is_stopped(self) -> bool:
@@ -64,11 +68,18 @@ class Recount(Struct, frozen=True):
     generation: str
 
 
+class Rejoin(Struct, frozen=True):
+    """Its run has come back from a session that it had strayed into."""
+
+    stray: str
+    generation: str
+
+
 class Delete(Struct, frozen=True):
     generation: str
 
 
-Event = Stop | Refuse | SetLimits | Recount | Delete
+Event = Stop | Refuse | SetLimits | Recount | Rejoin | Delete
 
 
 def _with_refusals(state: SessionState, refusals: dict[str, str]) -> SessionState:
@@ -80,27 +91,39 @@ def _with_limits(state: SessionState, event: SetLimits) -> SessionState:
     return replace(state, operator_limit=limit, stopped_by=None, refusals={})
 
 
-_TRANSITIONS: dict[type[Event], tuple[bool, Callable[[SessionState, Any], SessionState]]] = {
-    # event: (whether it lifts anything, the next state)
-    Stop: (False, lambda state, event: replace(state, stopped_by=event.by)),
-    Refuse: (False, lambda state, event: _with_refusals(state, {event.cause: event.message})),
-    SetLimits: (True, _with_limits),
-    Recount: (True, lambda state, event: replace(state, generation=event.generation, refusals={})),
-    Delete: (True, lambda state, event: SessionState(generation=event.generation)),
+def _with_stray(state: SessionState, event: Rejoin) -> SessionState:
+    return replace(state, strays=tuple(sorted({*state.strays, event.stray})), generation=event.generation)
+
+
+_BOTH = ("edition", "stop_edition")
+_TRANSITIONS: dict[type[Event], tuple[Sequence[str], Callable[[SessionState, Any], SessionState]]] = {
+    # event: (the editions that it raises, the next state)
+    Stop: (["stop_edition"], lambda state, event: replace(state, stopped_by=event.by)),
+    Refuse: ([], lambda state, event: _with_refusals(state, {event.cause: event.message})),
+    SetLimits: (_BOTH, _with_limits),
+    Recount: (["edition"], lambda state, event: replace(state, generation=event.generation, refusals={})),
+    Rejoin: (["edition"], _with_stray),
+    Delete: (_BOTH, lambda state, event: SessionState(generation=event.generation)),
 }
 
 
 def apply(state: SessionState, event: Event, now: float) -> SessionState:
     """An edition follows the clock, so that one made from an outdated copy is still the newer."""
-    lifts, change = _TRANSITIONS[type(event)]
-    edition = max(state.edition + 1, int(now * 1000)) if lifts else max(state.edition, 1)
-    return replace(change(state, event), edition=edition)
+    raised, change = _TRANSITIONS[type(event)]
+    editions = {name: max(getattr(state, name) + 1, int(now * 1000)) for name in raised}
+    return replace(change(state, event), **{"edition": max(state.edition, 1), **editions})
 
 
 def merge(one: SessionState | None, other: SessionState) -> SessionState:
-    """Two copies as one, whichever came first. Within an edition stops are only added, so both sets hold."""
+    """Two copies as one, whichever came first."""
     if one is None or one == other:
         return other
+    stop = max(one, other, key=lambda state: (state.stop_edition, state.stopped_by or ""))
+    return replace(_merge_limits(one, other), stopped_by=stop.stopped_by, stop_edition=stop.stop_edition)
+
+
+def _merge_limits(one: SessionState, other: SessionState) -> SessionState:
+    """Within an edition refusals are only added, so both sets hold."""
     older, newer = (one, other) if one.edition <= other.edition else (other, one)
     if older.generation == newer.generation:
         newer = replace(newer, owner=newer.owner or older.owner)
@@ -108,7 +131,7 @@ def merge(one: SessionState | None, other: SessionState) -> SessionState:
         return newer
     if not newer.is_restricted:
         return replace(older, owner=newer.owner)
-    return _with_refusals(replace(newer, stopped_by=newer.stopped_by or older.stopped_by), older.refusals)
+    return _with_refusals(newer, older.refusals)
 
 
 def from_facts(values: Sequence[bytes]) -> SessionState | None:

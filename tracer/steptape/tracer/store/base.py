@@ -52,6 +52,8 @@ class SpendScope(Struct, frozen=True, kw_only=True):
     key_hash: str | None = None
     since: float | None = None
     recorded_before: float | None = None
+    other_sessions: tuple[str, ...] = ()
+    """Whose steps count as those of `session_id`."""
 
 
 class Spend(Struct, frozen=True):
@@ -124,6 +126,9 @@ class Store(Protocol):
     def steps(self, session_id: str, *, exchanges: bool = False) -> list[StepRecord]:
         """In order of arrival, with releases and agent names applied."""
 
+    def steps_to_replay(self, session_id: str) -> list[StepRecord]:
+        """The same with their exchanges. A request waits for this, so it does not queue behind exports."""
+
     def session_of_step(self, step_id: str) -> str: ...
 
     def exchange(self, step_id: str) -> Exchange | None:
@@ -148,7 +153,10 @@ class Store(Protocol):
         """
 
     def waiting_keys(self, session_ids: Sequence[str]) -> list[tuple[str, int]]:
-        """Each session with the link keys of its replies that no answered step has continued."""
+        """Each session with the link keys of its replies that no answered step has continued.
+
+        Those of the reply before each are included, since an app may ask for its last reply anew.
+        """
 
     def waiting_links(self, since: float, limit: int) -> list[StoredLink]:
         """One for each model step started since then that no step has continued, newest first."""

@@ -205,14 +205,17 @@ def _integers(values: Sequence[int]) -> str:
 
 def spend(transaction: Transaction, scope: SpendScope) -> Spend:
     given = {name: value for name, value in asdict(scope).items() if value is not None}
+    sessions = [*filter(None, [given.pop("session_id", None)]), *given.pop("other_sessions")]
     conditions = [_SPEND_BOUNDS.get(name, f"{name} = ?") for name in given]
+    if sessions:
+        conditions.append(f"session_id IN ({placeholders(sessions)})")
     [(step_count, tokens, cost)] = transaction.execute(
         "SELECT count(*) FILTER (WHERE charged),"
         " sum(coalesce(input_tokens, 0) + coalesce(output_tokens, 0))"
         " FILTER (WHERE NOT replayed AND NOT imported),"
         " sum(cost_usd) FILTER (WHERE NOT replayed AND NOT imported)"
         f" FROM internal.steps WHERE {' AND '.join(conditions) or 'true'}",
-        list(given.values()),
+        [*given.values(), *sessions],
     )
     return Spend(step_count, int(tokens or 0), cost or 0.0)
 
@@ -246,9 +249,11 @@ def find_facts(
 def waiting_keys(transaction: Transaction, session_ids: Sequence[str]) -> list[tuple[str, int]]:
     among = f"session_id IN ({placeholders(session_ids)})"
     return transaction.execute(
-        f"WITH own AS (SELECT seq, id, previous_step_id, status FROM internal.steps WHERE {among})"
-        f" SELECT session_id, key FROM internal.links WHERE {among} AND seq IN (SELECT seq FROM own"
-        " WHERE NOT EXISTS (SELECT 1 FROM own n WHERE n.previous_step_id = own.id AND n.status = 'ok'))",
+        f"WITH own AS (SELECT seq, id, previous_step_id, status FROM internal.steps WHERE {among}),"
+        " waiting AS (SELECT * FROM own"
+        " WHERE NOT EXISTS (SELECT 1 FROM own n WHERE n.previous_step_id = own.id AND n.status = 'ok'))"
+        f" SELECT session_id, key FROM internal.links WHERE {among} AND seq IN (SELECT seq FROM waiting"
+        " UNION SELECT own.seq FROM own JOIN waiting ON waiting.previous_step_id = own.id)",
         [*session_ids, *session_ids],
     )
 

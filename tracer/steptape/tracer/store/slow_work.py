@@ -1,4 +1,4 @@
-"""Limits on how much slow work runs at once. The reads that requests wait for are under none."""
+"""Limits on how much slow work runs at once. Each kind waits only for its own."""
 
 import threading
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ LIMITS = {
     "reports": (3, 10.0),
     "SQL queries": (2, 15.0),
     "reads of whole sessions": (2, 30.0),
+    "loads of replays": (1, 30.0),
     "exports": (2, 120.0),
     "edits": (1, 120.0),
 }

@@ -96,6 +96,10 @@ class SqlStore:
         with self._slow.turn("reads of whole sessions"), self._current(session_id).read() as transaction:
             return reading.steps(transaction, session_id, exchanges)
 
+    def steps_to_replay(self, session_id: str) -> list[StepRecord]:
+        with self._slow.turn("loads of replays"), self._current(session_id).read() as transaction:
+            return reading.steps(transaction, session_id, True)
+
     def session_of_step(self, step_id: str) -> str:
         return self._read(reading.session_of_step, step_id)
 
@@ -107,7 +111,7 @@ class SqlStore:
         return self._read(reading.links, keys) if keys else []
 
     def spend(self, scope: SpendScope) -> Spend:
-        return self._read(reading.spend, scope, about=scope.session_id)
+        return self._read(reading.spend, scope, about=None if scope.other_sessions else scope.session_id)
 
     def progress(self, session_id: str) -> Progress:
         return self._read(reading.progress, session_id, about=session_id)

@@ -37,6 +37,7 @@ TABLE = (
     "system+elided+reminder+closing",
     "window+tagged-after+numbered-ids",
     "all",
+    "all+numbered-ids",
 )
 UNNAMED_SLACK_PERCENT = 2
 

@@ -125,7 +125,7 @@ NUMBERED_IDS = "numbered-ids"
 _GROUPS = {
     "none": (),
     "system": ("system-clock", "system-name", "system-passages"),
-    "all": (*REWRITES, NUMBERED_IDS),
+    "all": tuple(REWRITES),
 }
 NAMES = (*_GROUPS, *REWRITES, NUMBERED_IDS)
 

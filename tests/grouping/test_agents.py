@@ -34,6 +34,20 @@ def test_a_wide_fan_out_joins_its_session_and_a_stop_reaches_all_of_it(proxy, to
     assert [app.give("The text.").status for app in workers.values()] == [402] * 24
 
 
+def test_a_task_is_found_beside_a_longer_argument(proxy, topic):
+    parent, task = App(proxy), f"Check the figures on {topic}."
+    reason = f"The reader has complained twice that the figures on {topic} do not add up."
+    parent.ask("Review the book.", Call("delegate", {"task": task, "reason": reason}))
+    assert worker(parent).ask(task).session == parent.session
+
+
+def test_a_task_that_is_started_in_the_background_joins_once(proxy, topic):
+    parent = App(proxy)
+    [task] = fan_out(parent, topic, 1)
+    parent.give("Started in the background.")
+    assert [worker(parent).ask(task).session == parent.session for _ in range(2)] == [True, False]
+
+
 def test_the_sub_agents_of_two_overlapping_fan_outs_each_find_their_own(proxy, topic):
     parents = [App(proxy, user=f"{topic}-{letter}") for letter in "ab"]
     tasks, _ = (fan_out(parent, topic, 20) for parent in parents)

@@ -1,10 +1,12 @@
 """Seeded crowds who say the same, are told the same, and get the same call ids."""
 
+import json
 import random
 from collections import defaultdict
 
 import pytest
 
+from steptape.client import tool
 from tests.grouping.apps import APP_TOKENS, TOKENS, App
 from tests.grouping.habits import REWRITES
 from tests.support import APIS, Call, Say
@@ -51,13 +53,24 @@ def take_a_step(app, number, chance, topic, cached_id):
         app.ask(chance.choice(["hi", "Where is my order?"]), reply)
 
 
+def run_the_tool(app, number, monkeypatch):
+    """As a function under `@tool`, outside any `session()` block."""
+    monkeypatch.setenv("STEPTAPE_URL", app.proxy.url)
+    monkeypatch.setenv("STEPTAPE_TOKEN", app.token)
+    count = "SELECT id FROM steps WHERE kind = 'tool'"
+    before, given = len(app.proxy.sql(count)), app.answers[-1].calls[0].arguments
+    arguments = json.loads(given) if isinstance(given, str) else given
+    tool(name="lookup")(lambda **arguments: f"[person {number}]")(**arguments)
+    app.proxy.wait_for_rows(count, before + 1)
+
+
 def walls_among(apps):
     differing = {wall: {getattr(app, wall) for app in apps} - {None} for wall in ("token", "pin", "user")}
     return {wall: values for wall, values in differing.items() if len(values) > 1}
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_no_wall_is_crossed(square, topic, seed):
+def test_no_wall_is_crossed(square, topic, seed, monkeypatch):
     chance = random.Random(seed)
     crowd = a_crowd(square, chance, topic)
     # A random-looking id is proof until a second session is seen to get it.
@@ -66,7 +79,12 @@ def test_no_wall_is_crossed(square, topic, seed):
     for app in early:
         app.ask("Warm the cache.", Call("lookup", {}, cached_id))
     for number in chance.sample([*range(PEOPLE)] * STEPS, PEOPLE * STEPS):
-        take_a_step(crowd[number], number, chance, topic, cached_id)
+        app = crowd[number]
+        take_a_step(app, number, chance, topic, cached_id)
+        if app.answers[-1].calls and chance.random() < 0.15:
+            run_the_tool(app, number, monkeypatch)
+        if chance.random() < 0.03:
+            square.api.stop_session(app.answers[-1].session)
 
     senders = {answer.step: app for app in crowd + early for answer in app.answers}
     listed = ", ".join(f"'{step}'" for step in senders)

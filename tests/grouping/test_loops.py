@@ -24,6 +24,8 @@ SAME_FACTS = {
     "timestamp": lambda step: json.dumps({"orders": [], "checked_at": f"2026-03-02T09:15:{step:02}Z"}),
     "epoch": lambda step: json.dumps({"orders": [], "timestamp": 1_772_442_900 + step}),
     "time taken": lambda step: json.dumps({"orders": [], "elapsed_ms": 40 + step}),
+    "short names": lambda step: json.dumps({"orders": [], "reqId": an_id(step), "time_ms": 40 + step}),
+    "last line": lambda step: f"No orders.\nDone in {12 + step}ms",
     "prose": lambda step: f"No orders as of 09:15:{step:02} (request id: {an_id(step)})",
 }
 NEW_FACTS = {
@@ -31,6 +33,10 @@ NEW_FACTS = {
     "cursor": lambda step: json.dumps({"orders": [], "next_cursor": an_id(step).replace("-", "")}),
     "record id": lambda step: json.dumps({"order_id": an_id(step)}),
     "date": lambda step: json.dumps({"next_free_day": f"2026-03-{10 + step}"}),
+    "length of stay": lambda step: json.dumps({"duration_days": 3 + step}),
+    "time as a cursor": lambda step: json.dumps(
+        {"orders": [], "continue_after": f"2026-03-02T09:15:0{step}Z"}
+    ),
     "path": lambda step: f"Wrote /tmp/export/part-{step}.csv",
     "prose": lambda step: f"{9 - step} people are ahead of you at 09:15:{step:02}",
 }

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.grouping.apps import CAP, WALLS, App, walled_pair
-from tests.grouping.habits import chat_step, clock
+from tests.grouping.habits import chat_step, clock, system_passages
 from tests.support import APIS
 
 MOST_CLAIMS = 3
@@ -54,8 +54,9 @@ def test_a_stop_claims_nothing_beyond_a_wall(guarded, topic, wall):
     assert start_again(stopped, topic).status == 402
 
 
-def test_a_clock_in_the_prompt_gives_a_restart_no_fresh_budget(capped, topic):
-    stopped = App(capped, rewrites=[clock])
+@pytest.mark.parametrize(("rewrite", "is_named"), [(clock, False), (system_passages, True)])
+def test_a_prompt_that_varies_gives_a_restart_no_fresh_budget(capped, topic, rewrite, is_named):
+    stopped = App(capped, user=topic if is_named else None, rewrites=[rewrite])
     run_into_the_cap(stopped, topic)
     answer = start_again(stopped, topic)
     assert (answer.status, answer.session) == (402, stopped.session)

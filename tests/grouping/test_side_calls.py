@@ -1,11 +1,14 @@
 """Embeddings and `@tool` runs join a session where the evidence is unique, and otherwise none."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from steptape.client import session, tool
 from tests.grouping.apps import APP_TOKENS, WALLS, App, column, results_in, session_of, step_of, walled_pair
-from tests.grouping.scenes import embed, home_of
-from tests.support import Call
+from tests.grouping.scenes import embed, home_of, under_way
+from tests.support import Call, Say
 
 
 @pytest.mark.parametrize("text", ["When does {} open?", "opening hours {}"], ids=["verbatim", "reworded"])
@@ -84,6 +87,15 @@ def test_an_embedding_that_fits_two_runs_joins_neither(proxy, topic, is_named):
     assert home_of(proxy, step) is None
 
 
+def test_a_reworded_embedding_of_a_user_with_two_chats_joins_neither(proxy, topic):
+    chats = [App(proxy, user=topic) for _ in range(2)]
+    for chat, thing in zip(chats, ("lamp", "rug"), strict=True):
+        chat.ask(f"I need a {thing}.", f"Which {thing} from {topic}?")
+    step = embed(chats[1], "woollen rugs")
+    chats[0].ask("A tall one.")
+    assert home_of(proxy, step) is None
+
+
 def test_an_unnamed_embedding_of_other_text_joins_nothing(proxy, topic):
     app = App(proxy)
     step = embed(app, f"A page of the {topic} handbook, on its way into the index.")
@@ -108,9 +120,9 @@ def balance(guarded, monkeypatch, topic):
     monkeypatch.setenv("STEPTAPE_URL", guarded.url)
     runs = []
 
-    def run(value, token=APP_TOKENS[0], **arguments):
+    def run(value, token=APP_TOKENS[0], work=lambda: None, **arguments):
         monkeypatch.setenv("STEPTAPE_TOKEN", token)
-        tool(name=topic)(lambda **arguments: value)(**arguments)
+        tool(name=topic)(lambda **arguments: work() or value)(**arguments)
         runs.append(value)
         query = f"SELECT session_id FROM steps WHERE kind = 'tool' AND text = '{topic}' ORDER BY started_at"
         return guarded.wait_for_rows(query, len(runs))[-1]["session_id"]
@@ -130,6 +142,32 @@ def test_a_tool_run_that_fits_two_sessions_is_never_given_to_the_wrong_one(
         mine, other = apps[number], apps[1 - number]
         assert balance(f"balance {number}") != other.session
         assert results_in(guarded, mine.session) in ([None], [f"balance {number}"])
+
+
+@pytest.mark.parametrize("wall", ["user", "pin"])
+def test_a_tool_that_is_run_again_is_not_given_to_anothers_equal_call(guarded, topic, balance, wall):
+    mine, other = walled_pair(guarded, wall, topic)
+    mine.ask("My balance?", Call(topic))
+    assert balance("first try") == mine.session
+    other.ask("My balance?", Call(topic))
+    assert balance("second try") != other.session
+
+
+def test_a_tool_that_starts_before_its_stream_ends_is_not_given_to_anothers_call(guarded, topic, balance):
+    mine, other = walled_pair(guarded, "pin", topic, stream=True)
+    other.ask("My balance?", Call(topic))
+    started, streamed = threading.Event(), threading.Event()
+
+    def work():
+        started.set()
+        streamed.wait(30)
+
+    with ThreadPoolExecutor(1) as pool:
+        with under_way(mine, "My balance?", Say(calls=[Call(topic)])):
+            running = pool.submit(balance, "mine", work=work)
+            assert started.wait(30)
+        streamed.set()
+        assert running.result() != other.session
 
 
 def test_tool_runs_with_different_arguments_each_join_their_own_session(guarded, topic, balance):

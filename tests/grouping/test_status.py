@@ -66,6 +66,26 @@ def test_a_run_that_ends_on_a_final_answer_tool_is_done(proxy, topic, api, frame
     assert status(app) == "done"
 
 
+@every_api
+def test_a_run_whose_answer_is_a_schema_forced_by_name_is_done(proxy, topic, api):
+    name = "WeatherReport"
+    forced = {
+        "chat": {"tool_choice": {"type": "function", "function": {"name": name}}},
+        "responses": {"tool_choice": {"type": "function", "name": name}},
+        "anthropic": {"tool_choice": {"type": "tool", "name": name}},
+        "gemini": {"toolConfig": {"functionCallingConfig": {"mode": "ANY", "allowedFunctionNames": [name]}}},
+    }
+    app = App(proxy, api, tools=[declared(name)], extra=forced[api])
+    app.ask(f"Weather in {topic}?", Call(name, {"answer": "Dry."}))
+    assert status(app) == "done"
+
+
+def test_a_final_answer_beside_another_call_ends_the_run(proxy, topic):
+    app = App(proxy, tools=[declared("log"), FINAL_TOOLS["pydantic-ai"]], extra=MUST_CALL["chat"])
+    app.ask(f"Weather in {topic}?", Say(calls=[Call("log"), Call("final_result", {"answer": "Dry."})]))
+    assert status(app) == "done"
+
+
 def test_a_final_answer_that_the_framework_rejects_goes_on_in_its_session(proxy, topic):
     app = App(proxy, tools=[declared("get_weather"), FINAL_TOOLS["pydantic-ai"]], extra=MUST_CALL["chat"])
     app.ask(f"Weather in {topic}?", Call("final_result", {"answer": None}))

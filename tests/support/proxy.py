@@ -79,7 +79,7 @@ class Proxy:
         self.url = self._start_process() if self._as_process else self._start_thread()
         self._port = httpx.URL(self.url).port
         self.api = self._clients.enter_context(ControlClient(self.url, self._token))
-        self.http = self._clients.enter_context(httpx.Client(base_url=self.url, timeout=60))
+        self.http = self._clients.enter_context(httpx.Client(base_url=self.url, timeout=60, trust_env=False))
 
     def stop(self):
         self._clients.close()

@@ -178,6 +178,12 @@ class StepRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="ste
     link_keys: tuple[int, ...] = ()
     """Signed 64-bit keys under which `link` is found."""
 
+    def awaited_calls(self) -> list[int]:
+        """The positions of the calls whose results the model expects. A final answer ends that for all."""
+        if any(call.is_final for call in self.calls):
+            return []
+        return [at for at, it in enumerate(self.calls) if it.source != "provider" and it.verdict != "denied"]
+
 
 class StartRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="start"):
     """A model call that is under way. It holds until the step of the same id is recorded."""

@@ -11,6 +11,7 @@ _FINAL_NAME = re.compile(r"final_answer|final_result(?:_\w+)?")
 _FINAL_DESCRIPTION = "The final response which ends this conversation"
 _CLASS_NAME = re.compile(r"[A-Z][A-Za-z0-9]*[a-z][A-Za-z0-9]*")
 _LANGCHAIN_UNNAMED = re.compile(r"response_format_[0-9a-f]{4}|extract-\d+")
+_FORCING = ("any", "function", "tool")
 _ACTION = re.compile(
     r"(?:Add|Book|Calculate|Call|Cancel|Check|Create|Delete|Edit|Execute|Fetch|Find|Get|List|Look|Lookup"
     r"|Query|Read|Remove|Run|Search|Send|Set|To|Transfer|Update|Write)(?![a-z])(?!\w*(?:Results?|Response)$)"
@@ -64,4 +65,4 @@ def _must_call(request: Request) -> bool:
     choice = request.parameters.get("tool_choice")
     config = mapping(request.parameters.get("toolConfig"))
     mode = mapping(config.get("functionCallingConfig") or config.get("function_calling_config")).get("mode")
-    return choice in ("required", "any") or mapping(choice).get("type") == "any" or mode in ("ANY", "any")
+    return choice in ("required", "any") or mapping(choice).get("type") in _FORCING or mode in ("ANY", "any")

@@ -84,11 +84,12 @@ READY_MADE = {
 _QUOTE = r"""(?:\\*["'])?"""
 _EQUALS = rf"{_QUOTE} ?[:=] ?{_QUOTE}"
 _IS = rf"(?:{_EQUALS}|{_QUOTE}(?: is | ){_QUOTE})"
-_REQUEST_NAME = r"(?i:(?:request|trace|span|correlation)[-_ ]?id)"
+_REQUEST_NAME = r"(?i:(?:request|\breq|trace|span|correlation)[-_ ]?id)"
 _MOMENT_LABEL = rf"(?:(?i:time|timestamp|\bts|epoch|now|created|updated|date)|_at|At){_IS}"
+_UNIT = r"(?:[-_]?in)?[-_]?(?:[mnu]?s|(?:milli|micro|nano|m)?sec(?:ond)?s?|millis)"
 _TAKEN_LABEL = (
-    r"(?i:took|elapsed|duration|latency|(?:response|execution|processing|generation|query|wall)[-_ ]?time)"
-    rf"(?:_?[A-Za-z]+)?{_IS}"
+    r"(?i:(?:took|elapsed|duration|latency|(?:response|execution|processing|generation|query|wall)[-_ ]?time)"
+    rf"(?:[-_]?time)?(?:{_UNIT})?|time[-_]?ms){_IS}"
 )
 _LABEL = re.compile(f"{_REQUEST_NAME}{_IS}|{_MOMENT_LABEL}|{_TAKEN_LABEL}".encode())
 
@@ -105,14 +106,14 @@ _CLOCK_READING = "|".join(
         _CLOCK,
         rf"{_MOMENT_LABEL}1\d{{9,18}}(?:\.\d+)?",
         rf"{_TAKEN_LABEL}\d+(?:\.\d+)?",
-        r"\bin \d+\.\d+ ?(?:m?s|seconds)\b",  # how test runners and compilers end
+        r"\bin (?:\d+\.\d+ ?(?:m?s|seconds)|\d+ ?ms)\b",  # how test runners and compilers end
     )
 )
 # Facts that look like a request id or a clock: a pull request, a cursor, a file's line and column.
 _LOOKALIKE = "|".join(
     (
         r"(?i:(?:pull|merge)[-_ ]?request)",
-        rf"(?i:cursor|page_?token){_EQUALS}{_DATE}{_AT_TIME}",
+        rf"(?i:cursor|page_?token|next|after|before|offset){_EQUALS}{_DATE}{_AT_TIME}",
         r"\.[a-z]{1,4}:\d+:\d+",
     )
 )

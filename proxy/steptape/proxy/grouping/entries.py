@@ -4,7 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from steptape.proxy.grouping import keys
-from steptape.proxy.grouping.handoffs import evidence_in, opening_of
+from steptape.proxy.grouping.handoffs import evidence_in, kind_of, opening_of
 from steptape.proxy.grouping.history import Wording
 from steptape.proxy.grouping.sender import Sender
 from steptape.proxy.grouping.turns import pair_hosted
@@ -89,7 +89,7 @@ def _handoffs_of(answered: Answered, request: Request, sender: Sender) -> Handof
         at=answered.ended_at,
         scopes=sender.scopes,
         user=context.user_id,
-        agent_fingerprint=context.agent_fingerprint,
+        agent_kind=kind_of(request, context.stable_system_hash, context.tools_hash),
         tools_hash=context.tools_hash,
         opening=opening_of(request.messages),
         evidence=evidence,

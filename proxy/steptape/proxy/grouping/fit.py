@@ -7,11 +7,10 @@ from itertools import pairwise
 
 from msgspec import Struct
 
-from steptape.proxy.grouping.history import Said, compared
+from steptape.proxy.grouping.history import Said, compared, has_random_id
 from steptape.proxy.grouping.keys import Lookup
 from steptape.proxy.grouping.vocabulary import words_shared
 from steptape.proxy.values.placement import Link, Past
-from steptape.tracer.variation import is_random_id
 
 _UNSUPPORTED_WITHIN_S = 3600
 _REWORDED_WITHIN_S = 600
@@ -91,9 +90,7 @@ def weigh(candidate: Candidate, said: Said, mine: Claim, is_stopped: bool) -> Fi
     # Even a random-looking id may come again in another run, so the whole call must be the same.
     is_proof = any((call.id, call.signature) in quote.random_calls for call in link.calls)
     random_ids = {call_id for call_id, _ in quote.random_calls}
-    has_other_ids = (
-        bool(random_ids) and not shared_ids and any(is_random_id(it.id or "") for it in link.calls)
-    )
+    has_other_ids = bool(random_ids) and not shared_ids and any(map(has_random_id, link.calls))
     is_sure = claim is None and not has_other_ids and (is_proof or said.sender.sent(link))
     # Store version 1 kept no past, and its narrow keys are exact.
     if past.history == quote.history or (link.past is None and lookup.kind == "narrow"):
@@ -107,7 +104,9 @@ def weigh(candidate: Candidate, said: Said, mine: Claim, is_stopped: bool) -> Fi
     if is_proof:
         is_strong = True
     elif (
-        found.is_foreign or _is_example(said, lookup.index, past) or (has_other_ids and not found.has_prompt)
+        found.is_foreign
+        or _is_example(said, lookup.index, past, found)
+        or (has_other_ids and not found.has_prompt)
     ):
         return None
     elif claim:
@@ -115,13 +114,16 @@ def weigh(candidate: Candidate, said: Said, mine: Claim, is_stopped: bool) -> Fi
     else:
         is_strong = found.has_prompt or found.is_anchored or is_known
     is_guess = not (is_strong or found.shared)
+    is_own = bool(said.sender.pin or said.sender.user) and said.sender.sent(link)
     if is_guess:
         is_whole = bool(quote.message.calls) or quote.wording.text == link.reply
-        is_own = bool(said.sender.pin or said.sender.user) and said.sender.sent(link)
         if not (is_whole and (quote.wording.is_telling or is_own) and age <= _UNSUPPORTED_WITHIN_S):
             return None
-    if claim and not (is_strong or is_stopped or claim.added == mine.added):
-        return None
+    if claim and not (is_strong or claim.added == mine.added):
+        # A stock phrase alone would let every stranger in, however often it has been continued.
+        is_supported = is_own or found.shared or quote.message.calls
+        if not (is_supported and (is_stopped or quote.wording.is_telling)):
+            return None
     return Fit(
         candidate=candidate,
         linked_by="tool_call_id" if shared_ids else "recent_history",
@@ -213,6 +215,11 @@ def _is_part_of(text: str, query: str | None) -> bool:
     return not re.search(r"\w", around, re.ASCII)
 
 
-def _is_example(said: Said, index: int, past: Past) -> bool:
+def _is_example(said: Said, index: int, past: Past, found: _Overlap) -> bool:
     """A few-shot prompt's answer, which the model has happened to give too."""
-    return said.mark(index) in past.examples and not (index and said.mark(index - 1) in past.prompt)
+    if not past.examples or found.has_prompt:
+        return False
+    if not said.quote(index).wording.is_telling or said.mark(index) in past.examples:
+        return True
+    # A history that has lost the reply's prompt still has the reply last, and little that is new before it.
+    return len(found.missing) > 1 or index != next(iter(said.replies_before(len(said.messages))))

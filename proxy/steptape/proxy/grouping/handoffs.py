@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from steptape.proxy.grouping.history import role_of
 from steptape.proxy.grouping.turns import typed_text
 from steptape.proxy.values.placement import HandoffEvidence, Handoffs
 from steptape.tracer import jsontext
@@ -35,9 +36,18 @@ class Match(Struct, frozen=True):
     def evidence(self) -> HandoffEvidence:
         return self.handoffs.evidence[self.position]
 
+    @property
+    def is_prose_task(self) -> bool:
+        return self.evidence.kind == "tool_argument" and not self.evidence.must_be_whole
+
 
 def opening_of(messages: Sequence[Message]) -> int:
     return fingerprint(next(filter(None, map(typed_text, messages)), None))
+
+
+def kind_of(request: Request, stable_system_hash: int, tools_hash: int) -> int:
+    """Equal for two runs of one agent. Its tools and its role are enough to tell, if it has tools."""
+    return (role_of(request) if request.tools else stable_system_hash) ^ tools_hash
 
 
 def kept(text: str) -> str:
@@ -70,7 +80,7 @@ def evidence_in(request: Request, reply: Message) -> Iterator[HandoffEvidence]:
 
 
 def matches_in(
-    request: Request, replies: Iterable[Handoffs], agent_fingerprint: int, tools_hash: int
+    request: Request, replies: Iterable[Handoffs], agent_kind: int, tools_hash: int
 ) -> list[Match]:
     """What this request takes up: in the order of the replies, and the longest text of each first."""
     said = [(text, message.name) for message in request.messages if (text := typed_text(message))]
@@ -79,7 +89,7 @@ def matches_in(
     everything = "\n".join([text for text, _ in places])
     found = []
     for reply in replies:
-        is_same_agent, is_same_start = reply.agent_fingerprint == agent_fingerprint, reply.opening == opening
+        is_same_agent, is_same_start = reply.agent_kind == agent_kind, reply.opening == opening
         if is_same_agent and (is_same_start or reply.evidence[0].kind != "previous_answer"):
             continue
         present = [
@@ -118,13 +128,24 @@ def _tasks_of(call: ToolCall) -> list[tuple[str, str]]:
         arguments = None
     if not isinstance(arguments, dict):
         return [(kept(call.arguments), call.name)]
-    own = _task_in(arguments, call.name)
+    name = _name_in(arguments, call.name)
+    longest, *others = _texts_in(arguments) or [""]
     items = [item for value in arguments.values() if type(value) is list for item in value]
-    listed = [_task_in(item if type(item) is dict else {"": item}, own[1]) for item in items]
-    return [own, *(each for each in listed if _is_prose(each[0]))]
+    listed = [
+        (text, _name_in(item, name))
+        for item in (each if type(each) is dict else {"": each} for each in items)
+        for text in _texts_in(item)
+    ]
+    rest = [*((text, name) for text in others), *listed]
+    return [(longest, name), *(each for each in rest if _is_prose(each[0]))]
 
 
-def _task_in(arguments: dict[str, Any], default_name: str) -> tuple[str, str]:
-    texts = {key: value for key, value in arguments.items() if isinstance(value, str)}
-    name = next((texts[key] for key in _NAMING_ARGUMENTS if texts.get(key)), default_name)
-    return kept(max(texts.values(), key=len, default="")), name[:60]
+def _texts_in(arguments: dict[str, Any]) -> list[str]:
+    """The longest first."""
+    texts = [value for value in arguments.values() if type(value) is str]
+    return list(map(kept, sorted(texts, key=len, reverse=True)))
+
+
+def _name_in(arguments: dict[str, Any], default: str) -> str:
+    names = (arguments.get(key) for key in _NAMING_ARGUMENTS)
+    return next((name for name in names if name and type(name) is str), default)[:60]

@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from steptape.proxy.grouping.sender import Sender
 from steptape.proxy.grouping.vocabulary import with_words, words_in
-from steptape.proxy.values.placement import Past
+from steptape.proxy.values.placement import OpenCall, Past
 from steptape.tracer import react
-from steptape.tracer.conversation import Message, Request
+from steptape.tracer.conversation import Message, Request, ToolCall
 from steptape.tracer.hashing import call_signature, fingerprint, history_fingerprint
 from steptape.tracer.variation import Kind, is_random_id, stable, stable_fingerprint
 
@@ -19,6 +19,8 @@ _VARIES_IN_PROMPT = ~(Kind.COUNTERS | Kind.REASONING)
 _DECORATIONS = Kind.REMINDERS | Kind.PASSAGES
 _GIST_LENGTH = 120
 _TELLING_LENGTH = 24
+_ROLE_LENGTH = 1000
+_LONG_NAME = 8
 _FIRST, _LATEST, _REMEMBERED = 2, 12, 22
 _PROMPT_MESSAGES, _EXAMPLES = 3, 16
 _EDGE_LENGTH, _EDGE_LINES, _LABEL_LENGTH = 8000, 8, 24
@@ -46,6 +48,18 @@ class Wording(Struct, frozen=True, gc=False):
 
 def without(text: str, blocks: Kind) -> str:
     return stable(text, blocks) if "<" in text else text
+
+
+def has_random_id(call: ToolCall | OpenCall) -> bool:
+    """A numbered id may hold the tool's name, which can look random."""
+    call_id = call.id or ""
+    return is_random_id(call_id.replace(call.name, "") if len(call.name) >= _LONG_NAME else call_id)
+
+
+def role_of(request: Request) -> int:
+    """How its system prompt starts. Retrieved text without tags may follow, and differ each time."""
+    start = request.system[:_ROLE_LENGTH].lstrip().partition("\n")[0]
+    return stable_fingerprint(start, _VARIES_IN_PROMPT)
 
 
 class Said:
@@ -120,7 +134,7 @@ class Said:
         )
         texts = [self.bare_text(index) for index in compared(end) if index >= start]
         prompt = self.prompt_before(end)
-        lines = {line for index in prompt if (text := self.bare_text(index)) for line in _outer_lines(text)}
+        lines = {line for index in prompt if (text := self.bare_text(index)) for line in outer_lines(text)}
         return Past(
             history=history_fingerprint(self.messages),
             anchor=self.anchor_before(end),
@@ -150,7 +164,7 @@ class Quote:
     @cached_property
     def random_calls(self) -> set[tuple[str | None, int]]:
         """The id and signature of each call whose id was drawn at random."""
-        return {(call.id, call_signature(call)) for call in self.message.calls if is_random_id(call.id or "")}
+        return {(call.id, call_signature(call)) for call in self.message.calls if has_random_id(call)}
 
 
 def compared(end: int) -> Sequence[int]:
@@ -158,13 +172,13 @@ def compared(end: int) -> Sequence[int]:
     return [*range(min(_FIRST, end)), *range(max(_FIRST, end - _LATEST), end)]
 
 
-def _outer_lines(text: str) -> list[str]:
+def outer_lines(text: str, count: int = _EDGE_LINES) -> list[str]:
     """Its first and last few lines, also without a label such as "Question: ".
 
     Retrieved text without tags surrounds what the user typed, which is later sent alone.
     """
     head, tail = _lines(text[:_EDGE_LENGTH]), _lines(text[-_EDGE_LENGTH:])
-    lines = [*head[:_EDGE_LINES], *tail[-_EDGE_LINES:]]
+    lines = [*head[:count], *tail[-count:]]
     parted = [line.partition(": ") for line in lines]
     return [*lines, *(rest for label, _, rest in parted if rest and len(label) <= _LABEL_LENGTH)]
 

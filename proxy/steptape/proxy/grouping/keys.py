@@ -9,16 +9,16 @@ from typing import Literal
 
 from msgspec import Struct
 
-from steptape.proxy.grouping.history import Said, Wording, compared
+from steptape.proxy.grouping.history import Said, Wording, compared, has_random_id, outer_lines, role_of
 from steptape.proxy.grouping.sender import Sender
 from steptape.proxy.values.placement import Past
 from steptape.tracer.conversation import Message, Reply, Request
 from steptape.tracer.hashing import call_signature, fingerprint
-from steptape.tracer.variation import is_random_id
 
 # Frameworks insert assistant messages that no model wrote, so the last one is not always ours.
 _REPLIES_TRIED = 3
 _CALLS_AT_EACH_END = 4
+_LINES_AT_EACH_END = 2
 
 ProviderLink = Literal["previous_response_id", "conversation", "continuation_token"]
 
@@ -42,9 +42,9 @@ def user_key(realm: str, user: str) -> int:
 def opening_key(said: Said) -> int:
     """Equal for a first request that its sender makes again."""
     sender, marks = said.sender, [said.mark(index) for index in compared(len(said.messages))]
-    return fingerprint(
-        "opening", sender.scope, sender.user or sender.key_hash, said.stable_system_hash, marks
-    )
+    # Where nobody is named, the rest of the prompt may be all that tells two people apart.
+    system = role_of(said.request) if sender.user else said.stable_system_hash
+    return fingerprint("opening", sender.scope, sender.user or sender.key_hash, system, marks)
 
 
 def reply_keys(
@@ -62,6 +62,8 @@ def reply_keys(
         keys.append(_exact_key(sender, system, past.history, wording, message))
         keys += [key for key, _ in _text_keys(sender, past.history, past.anchor, wording, message)]
         keys.append(_prompt_key(sender, system, past.history))
+        if not (sender.pin or sender.user or message.calls):
+            keys += [_anchor_key(realm, fingerprint(line), wording) for line in _first_lines(request)]
     return list(dict.fromkeys(keys))
 
 
@@ -93,7 +95,7 @@ def _call_keys(reply: Message, realm: str) -> list[tuple[int, bool]]:
     """With whether the id is random. Many providers number their ids, from one conversation to the next."""
     calls = [call for call in reply.calls if call.id]
     del calls[_CALLS_AT_EACH_END:-_CALLS_AT_EACH_END]
-    judged = [(call, is_random_id(call.id or "")) for call in calls]
+    judged = [(call, has_random_id(call)) for call in calls]
     return [
         (fingerprint("call", realm, call.id, None if is_random else call_signature(call)), is_random)
         for call, is_random in judged
@@ -111,6 +113,16 @@ def _prompt_key(sender: Sender, system: int, history: int) -> int:
     return fingerprint("prompt", sender.scope, sender.user, system, history)
 
 
+def _anchor_key(realm: str, anchor: int, wording: Wording) -> int:
+    return fingerprint("anchor", realm, anchor, wording.gist)
+
+
+def _first_lines(request: Request) -> list[str]:
+    """What a first message may be cut down to. A crowd gets one greeting, and only this tells them apart."""
+    text = request.messages[0].text if len(request.messages) == 1 else ""
+    return outer_lines(text, _LINES_AT_EACH_END) if "\n" in text else []
+
+
 def _text_keys(
     sender: Sender, history: int, anchor: int, wording: Wording, reply: Message
 ) -> list[tuple[int, bool]]:
@@ -122,6 +134,6 @@ def _text_keys(
         else []
     )
     keys.append((fingerprint("history", realm, history, wording.exact), True))
-    if not (calls and is_random_id(calls[0].id or "")):
-        keys.append((fingerprint("anchor", realm, anchor, wording.gist), True))
+    if not (calls and has_random_id(calls[0])):
+        keys.append((_anchor_key(realm, anchor, wording), True))
     return [*keys, (fingerprint("gist", realm, wording.gist), False)]

@@ -56,12 +56,31 @@ class _Filed(Struct, frozen=True, array_like=True):
     arguments: str
     """Long ones are filed as a digest, and then match only exactly."""
     at: float
+    """The earliest that the app can have seen it. Some start a tool before its reply's stream has ended."""
     in_replay: bool
     approved_with: str | None
     """If a person approved it, the defaults that the app had declared, as JSON text."""
 
 
 _Closeness = tuple[bool, bool, float]
+
+
+class _Waiting(Struct, frozen=True):
+    closeness: _Closeness
+    filed: _Filed
+    link: Link
+    is_taken: bool
+    """A run has been joined to it already."""
+
+    @property
+    def session_id(self) -> str:
+        return self.link.context.session_id
+
+    @property
+    def sender(self) -> tuple[str | None, str | None]:
+        return self.link.past.pin if self.link.past else None, self.link.context.user_id
+
+
 _FILED = KeyNamespace("open-calls", _Filed, _OPEN_FOR_S, capacity=5000)
 _CLAIMED = KeyNamespace("joined-calls", bool, _OPEN_FOR_S, capacity=50_000, strict=True)
 
@@ -74,17 +93,17 @@ class OpenCalls:
 
     async def add(self, judged: Judged, link: Link, sender: Sender) -> None:
         approved = {each.position for each in judged.judgement.calls if each.is_approved}
+        parsed = judged.answered.parsed
+        shown_at = parsed.started_at if parsed.request and parsed.request.stream else link.ended_at
         for position, call in enumerate(judged.calls):
             if not call.by_provider:
-                defaults = (
-                    _declared_defaults(judged.answered.parsed.request, call) if position in approved else None
-                )
+                defaults = _declared_defaults(parsed.request, call) if position in approved else None
                 filed = _Filed(
                     link.step_id,
                     position,
                     call.full_name,
                     _bounded(call.arguments),
-                    link.ended_at,
+                    shown_at,
                     sender.is_replay,
                     defaults,
                 )
@@ -95,19 +114,19 @@ class OpenCalls:
     async def claim(self, query: ToolRunQuery) -> Joined | None:
         """The best call, unless another session's fits as well. No other run of this kind will get it."""
         waiting = await self._waiting(query)
-        for closeness, filed, link in waiting:
-            rivals = [
-                (other, its)
-                for rank, other, its in waiting
-                if rank[:2] == closeness[:2] and its.context.session_id != link.context.session_id
-            ]
-            if not all(_may_guess(query, (filed, link), rival) for rival in rivals):
+        for call in waiting:
+            if call.is_taken:
+                continue
+            rivals = [other for other in waiting if _is_rival(other, call)]
+            if not all(_may_guess(query, call, rival) for rival in rivals):
                 return None
+            filed = call.filed
             if await self._claimed.add(_claim_key(filed, query), True):
-                return Joined(link, filed.position, _is_approved(filed, query), filed.in_replay, bool(rivals))
+                approved = _is_approved(filed, query)
+                return Joined(call.link, filed.position, approved, filed.in_replay, bool(rivals))
         return None
 
-    async def _waiting(self, query: ToolRunQuery) -> list[tuple[_Closeness, _Filed, Link]]:
+    async def _waiting(self, query: ToolRunQuery) -> list[_Waiting]:
         """The calls that the run could answer: the closest first, and the newest of those."""
         filed = await self._filed.items(_key(query.sender.scope, query.name))
         close = [(closeness, each) for each in filed if (closeness := _closeness(each, query))]
@@ -117,18 +136,25 @@ class OpenCalls:
         # A run that is reported afterwards may have given the model its result already.
         since = query.started_at - _REPORT_DELAY_S if query.has_ended else math.inf
         return [
-            (closeness, each, link)
+            _Waiting(closeness, each, link, bool(is_taken))
             for (closeness, each), is_taken, answer in zip(close, taken, answers, strict=True)
-            if not is_taken and (answer is None or answer.at >= since)
+            if answer is None or answer.at >= (query.started_at if is_taken and query.has_ended else since)
             if (link := await self._replies.get(each.step_id))
             and not query.sender.is_another_user(link.context.user_id)
         ]
 
 
-def _may_guess(query: ToolRunQuery, *calls: tuple[_Filed, Link]) -> bool:
+def _is_rival(other: _Waiting, call: _Waiting) -> bool:
+    """A call that has had its run may get another, as a retry. That matters only across a wall."""
+    if other.closeness[:2] != call.closeness[:2] or other.session_id == call.session_id:
+        return False
+    return not other.is_taken or (other.sender != call.sender and not call.filed.in_replay)
+
+
+def _may_guess(query: ToolRunQuery, one: _Waiting, other: _Waiting) -> bool:
     """Only where no join is worse: a replay would run the tool for real, and an MCP call escape a stop."""
-    senders = {(link.past and link.past.pin, link.context.user_id) for _, link in calls}
-    return all(filed.in_replay for filed, _ in calls) or (query.kind == "mcp" and len(senders) == 1)
+    in_replays = one.filed.in_replay and other.filed.in_replay
+    return in_replays or (query.kind == "mcp" and one.sender == other.sender)
 
 
 def _claim_key(filed: _Filed, query: ToolRunQuery) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from steptape.proxy.grouping.handoffs import Match, kept, matches_in
+from steptape.proxy.grouping.handoffs import Match, kept, kind_of, matches_in
 from steptape.proxy.grouping.history import Said
 from steptape.proxy.grouping.names import FirstNames
 from steptape.proxy.grouping.replies import Replies
@@ -44,17 +44,8 @@ class ParentFinder:
         ]
         if not (recent or delegating):
             return None
-        matches = await self._standing(
-            matches_in(said.request, recent + delegating, said.agent_fingerprint, said.tools_hash)
-        )
-        taken = await self._taken.get_many([_key(match) for match in matches]) if matches else []
-        untaken = [
-            match
-            for match, is_taken in zip(matches, taken, strict=True)
-            if not is_taken
-            and (now - match.handoffs.at <= RECENT_S or match.evidence.kind == "tool_argument")
-        ]
-        matches = untaken or [match for match in matches if now - match.handoffs.at <= RECENT_S]
+        kind = kind_of(said.request, said.stable_system_hash, said.tools_hash)
+        matches = await self._best(matches_in(said.request, recent + delegating, kind, said.tools_hash), now)
         if (link := await self._the_only(matches, sender)) is None:
             return None
         match = matches[0]
@@ -82,6 +73,18 @@ class ParentFinder:
     async def _visible(self, sender: Sender, now: float) -> list[Handoffs]:
         recent = [each for each in await self._recent.items(sender.scope) if now - each.at <= RECENT_S]
         return [each for each in recent if not sender.is_another_user(each.user)] if sender.user else recent
+
+    async def _best(self, matches: Sequence[Match], now: float) -> list[Match]:
+        taken = await self._taken.get_many([_key(match) for match in matches]) if matches else []
+        untaken = [match for match, is_taken in zip(matches, taken, strict=True) if not is_taken]
+        recent = [it for it in matches if now - it.handoffs.at <= RECENT_S]
+        open_tasks = [it for it in untaken if it.evidence.kind == "tool_argument" or it in recent]
+        return (
+            await self._standing(open_tasks)
+            or await self._standing(recent)
+            # A task that runs in the background may start after its call has been answered.
+            or [it for it in untaken if it.is_prose_task and it in recent]
+        )
 
     async def _standing(self, matches: Sequence[Match]) -> list[Match]:
         """A call starts an agent only while it waits for its result. A stopped session's never gets one."""

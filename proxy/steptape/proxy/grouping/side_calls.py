@@ -61,12 +61,11 @@ class SideCalls:
         return tuple(adopted)
 
     async def _is_only_run(self, place: Place, sender: Sender, call: SideCall) -> bool:
-        """No other run of this user was running its tools when the call was made."""
+        """No other run of this user had a recent reply to go on from when the call was made."""
         if call.user is None:
             return False
         return not any(
-            each.link.calls
-            and each.link.context.session_id != place.session_id
+            each.link.context.session_id != place.session_id
             and 0 <= call.ended_at - each.link.ended_at <= _ACTIVE_S
             and (each.claim is None or each.claim.at >= call.ended_at)
             for each in await self._replies.live(Lookup(user_key(sender.realm, call.user), "broad"))

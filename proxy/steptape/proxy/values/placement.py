@@ -126,7 +126,7 @@ class Handoffs(Struct, frozen=True, array_like=True):
     at: float
     scopes: tuple[str, ...]
     user: str | None
-    agent_fingerprint: int
+    agent_kind: int
     """A twin of the agent that made it is another run."""
     tools_hash: int
     opening: int

@@ -174,13 +174,7 @@ def header_tags(exchange: Exchange | None) -> tuple[str, ...]:
 def _open_calls(step: StepRecord) -> int:
     """Those that the app has yet to answer when the step ends, with the one that started its agent."""
     answered = {result.position for result in step.results if result.step_id == step.id}
-    return step.caller_waits + sum(
-        call.source != "provider"
-        and call.verdict != "denied"
-        and not call.is_final
-        and position not in answered
-        for position, call in enumerate(step.calls)
-    )
+    return step.caller_waits + len(set(step.awaited_calls()) - answered)
 
 
 def _cell(record: Record, column: str) -> Any:

@@ -168,6 +168,4 @@ def _is_waiting(step: StepRecord, was_waiting: bool) -> bool:
     """The app has calls to answer, so another request should come."""
     if step.kind != "model":
         return was_waiting
-    return any(
-        call.verdict != "denied" and call.source != "provider" and not call.is_final for call in step.calls
-    )
+    return bool(step.awaited_calls())

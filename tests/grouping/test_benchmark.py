@@ -43,4 +43,6 @@ def test_runs_that_send_no_history_are_scored_as_split(monkeypatch):
 def test_real_runs_stay_whole_and_apart_under_every_rewrite_at_once():
     # Of different tasks: once summarised, two trials of one task can send the very same step.
     runs = grouping.load_runs(order="task")[::23]
-    assert asyncio.run(grouping.score(runs, "all", named=True)) == Score(runs=9, whole=9, mixed=0)
+    assert asyncio.run(grouping.score(runs, "all+numbered-ids", named=True)) == Score(
+        runs=9, whole=9, mixed=0
+    )

@@ -1,49 +1,103 @@
 """Stops and spend outlive a restart, whatever else is slow or broken."""
 
 import contextlib
+import os
 import resource
-import socket
 import subprocess
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import psutil
 import pytest
 
-from tests.support import APIS, STEPTAPE, Agent, Raw, Say, Tokens, free_port, steptape, wait_for
+from steptape.proxy.services import Services
+from steptape.tracer.store import reading
+from tests.support import APIS, STEPTAPE, Agent, Provider, Raw, Say, Tokens, free_port, steptape, wait_for
 from tests.support.blocked import SESSION, blocked_agents, statuses
+
+# More than asyncio's default pool has threads.
+JOBS = min(32, os.cpu_count() + 4) + 2
+
+
+@contextlib.contextmanager
+def stuck(monkeypatch, job, session):
+    """Start JOBS of `job`, whose reads of that whole session last until the block ends."""
+    arrived, reading_now, go_on = [], threading.Event(), threading.Event()
+    read_steps, wait_for_team = reading.steps, Services.wait_for_team
+
+    def held(transaction, session_id, *rest):
+        if session_id == session:
+            reading_now.set()
+            go_on.wait()
+        return read_steps(transaction, session_id, *rest)
+
+    monkeypatch.setattr(reading, "steps", held)
+    monkeypatch.setattr(Services, "wait_for_team", lambda it: arrived.append(it) or wait_for_team(it))
+    with ThreadPoolExecutor(JOBS) as pool:
+        jobs = [pool.submit(job, session) for _ in range(JOBS)]
+        try:
+            wait_for(lambda: len(arrived) == JOBS and reading_now.is_set())
+            yield
+            assert not any(each.done() for each in jobs)
+        finally:
+            go_on.set()
+    assert all(each.result() for each in jobs)
 
 
 def test_alerts_that_hang_do_not_lift_a_stop(start_proxy):
-    with socket.create_server(("127.0.0.1", 0), backlog=64) as silent:
-        target = f"json://127.0.0.1:{silent.getsockname()[1]}"
+    go_on = threading.Event()
+    with Provider(lambda asked: Raw([b"{}"])) as chat:
+        target = chat.url.replace("http", "json") + "?rto=600"
         proxy = start_proxy({"max_steps": 2, "alerts": {"notify": [target]}})
         agents = blocked_agents(proxy)
+        sessions = [proxy.api.start_session(limits={"max_steps": 0}) for _ in range(JOBS)]
         proxy.restart()
-        for number in range(18):
-            session = proxy.api.start_session(limits={"max_steps": 0})
-            assert proxy.agent(headers={SESSION: session}).ask(f"Alert {number}").status == 402
-        silent.settimeout(60)
-        with silent.accept()[0]:
+        chat.script = lambda asked: Raw([go_on, b"{}"])
+        try:
+            assert {proxy.agent(headers={SESSION: each}).ask("Alert.").status for each in sessions} == {402}
+            wait_for(lambda: chat.requests)
             assert statuses(agents) == [402] * 4
             assert proxy.agent(headers={SESSION: "new"}).ask("Hi.").status == 200
-    assert statuses(agents) == [402] * 4
-    assert "reading the store" not in proxy.api.health()["faults"]
+        finally:
+            go_on.set()
+        assert "reading the store" not in proxy.api.health()["faults"]
+        wait_for(lambda: len(chat.requests) >= JOBS)
 
 
-def test_six_exports_at_once_do_not_lift_a_stop(start_proxy):
+def test_exports_that_hang_lift_no_stop_and_hold_up_no_replay(start_proxy, monkeypatch):
     proxy = start_proxy("max_steps = 2")
-    agents, large = blocked_agents(proxy), proxy.api.start_session()
-    proxy.api.set_limits(large, {"max_steps": 100})
-    agent = proxy.agent(headers={SESSION: large})
-    for number in range(20):
-        assert agent.ask(f"Page {number}: " + " ".join(map(str, range(number, 10_000)))).status == 200
+    agents, exported = blocked_agents(proxy), proxy.agent().ask("Export me.").session
+    recorded = proxy.agent().ask("Replay me.")
+    replay = proxy.api.create_replay(recorded.session).id
     proxy.restart()
-    with ThreadPoolExecutor(6) as pool:
-        exports = [pool.submit(proxy.api.export_tape, large) for _ in range(6)]
+    with stuck(monkeypatch, proxy.api.export_tape, exported):
         assert statuses(agents) == [402] * 4
-        assert len({export.result() for export in exports}) == 1
+        assert Agent(f"{proxy.url}/r/{replay}").ask("Replay me.").text == recorded.text
     assert statuses(agents) == [402] * 4
+
+
+def test_a_stop_does_not_wait_for_replays_that_are_being_made(proxy, monkeypatch):
+    running, recorded = proxy.agent(), proxy.agent().ask("Replay me.").session
+    session = running.ask("Begin.").session
+    with stuck(monkeypatch, proxy.api.create_replay, recorded):
+        proxy.api.stop_session(session)
+        assert running.ask("Go on.").status == 402
+
+
+def test_a_spend_that_is_always_too_slow_to_wait_for_is_corrected(start_proxy, provider, monkeypatch):
+    proxy = start_proxy({"budgets": [{"per": "all", "max_total_tokens": 100_000}]})
+    provider.queue(Say("Much.", usage=Tokens(100_000, 0)))
+    assert proxy.agent().ask("Before.").status == 200
+    proxy.restart()
+    read_spend = reading.spend
+    monkeypatch.setattr(reading, "spend", lambda *given: time.sleep(0.5) or read_spend(*given))
+    monkeypatch.setattr("steptape.proxy.store_reader.READ_TIMEOUT_S", 0.2)
+    monkeypatch.setattr("steptape.proxy.budgets.spend._WAIT_S", 0.05)
+    provider.script = lambda asked: Say("Little.", usage=Tokens(1, 1))
+    assert proxy.agent().ask("Unread.").status == 200
+    wait_for(lambda: proxy.agent().ask("After.").status == 402)
 
 
 @pytest.mark.parametrize("api", APIS)

@@ -4,6 +4,7 @@ import secrets
 
 import pytest
 
+from steptape.client import tool
 from tests.grouping.apps import CAP, App, column, results_in, session_of, step_of
 from tests.grouping.habits import REWRITES, STYLES, clock
 from tests.grouping.scenes import (
@@ -62,6 +63,12 @@ def site(request):
 def stored_results(proxy, app):
     """Each proxy of a team writes its records in its own time."""
     return wait_for(lambda: [text for text in results_in(proxy, app.answers[0].session) if text])
+
+
+def numbers(proxy, session, count):
+    """Each step's turn and index."""
+    query = f"SELECT turn_index, step_index FROM steps WHERE session_id = '{session}' ORDER BY started_at"
+    return [tuple(row.values()) for row in proxy.wait_for_rows(query, count)]
 
 
 def test_rewritten_runs_stay_whole_and_within_their_caps(site, topic):
@@ -137,6 +144,44 @@ def test_a_detach_holds(site, topic):
     assert (parent.answers[-1].session, child.answers[-1].session) == sessions
     rows = [session_of(site.proxy, session) for session in sessions]
     assert [(row["user_id"], row["tags"]) for row in rows] == [(None, ["parent"]), (topic, ["child"])]
+
+
+def test_a_detached_agent_takes_its_next_sub_agent_along(team, topic):
+    site = Hop(team)
+    parent, child = wrongly_joined(site.proxy, topic)
+    [task] = fan_out(child, topic, 1)
+    sessions = (parent.session, detach(child))
+    site.move([parent, child])
+    assert App(site.proxy, system="Check it.").ask(task).session == sessions[1]
+    assert child.give("Checked.").session == sessions[1]
+    assert parent.ask("Another.").session == sessions[0]
+    assert numbers(site.proxy, sessions[0], 2) == [(0, 0), (1, 1)]
+    assert numbers(site.proxy, sessions[1], 5) == [(0, 0), (1, 1), (2, 2), (2, 3), (2, 4)]
+
+
+def test_a_detached_agent_takes_its_tool_runs_along(team, topic, monkeypatch):
+    _, child = wrongly_joined(team[0], topic)
+    child.ask("Look it up.", Call("look_up", {"word": topic}))
+    detached = detach(child)
+    monkeypatch.setenv("STEPTAPE_URL", team[1].url)
+    tool(name="look_up")(lambda word: word)(topic)
+    runs = "SELECT session_id, turn_index FROM steps WHERE kind = 'tool' AND query LIKE 'Look it up%'"
+    assert team[1].wait_for_rows(runs) == [{"session_id": detached, "turn_index": 2}]
+
+
+def test_a_retry_follows_a_detach(team, topic):
+    parent, child = apps = wrongly_joined(team[0], topic)
+    assert [app.ask("Again.", Say("Overloaded.", status=529)).status for app in apps] == [529] * 2
+    sessions = (parent.session, detach(child))
+    assert tuple(app.copy(proxy=team[1]).send().session for app in apps) == sessions
+
+
+def test_a_detach_frees_the_first_session_of_the_name_that_left(site, topic):
+    parent, child = wrongly_joined(site.proxy, topic, child_labels={"user": f"{topic}-a"})
+    detach(child)
+    site.move([parent, child])
+    assert parent.copy(user=f"{topic}-b").ask("Another.").session == parent.session
+    assert parent.copy(user=f"{topic}-a").ask("A third.").session != parent.session
 
 
 def test_tags_add_up(site, topic):

@@ -1,7 +1,9 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.mcp_proxy.clients import connected, wrapped
 from tests.support import Call, Provider, Raw, Say, in_order, wait_for
+from tests.team.traffic import locked_facts, without
 
 SENT = {"jsonrpc": "2.0", "id": 1, "result": {"content": [{"type": "text", "text": "sent"}]}}
 
@@ -19,3 +21,22 @@ def test_a_call_approved_on_one_proxy_joins_and_passes_on_the_other(start_pair, 
         )
     assert (reply.json(), reply.headers["x-steptape-session"]) == (SENT, session)
     assert len(a.wait_for_rows("SELECT 1 FROM tool_calls WHERE latency_exact AND server = 'mail'")) == 1
+
+
+def test_a_stopped_session_reaches_no_stdio_tool_without_the_store(
+    start_proxy, team, postgres, valkey, tmp_path
+):
+    proxy, log = start_proxy(team), tmp_path / "log"
+    variables = {"STEPTAPE_URL": proxy.url, "STEPTAPE_SESSION": "mailer"}
+    with connected(wrapped(log, "--data", proxy.data, env=variables)) as client:
+        assert client.text("send_email", to="before") == "sent"
+        proxy.api.stop_session("mailer")
+        valkey.flush()
+        with locked_facts(proxy):
+            assert "An operator" in client.text("send_email", to="hanging")
+        proxy.stop()
+        valkey.flush()
+        with without(postgres):
+            proxy.restart()
+            assert "which sessions are stopped" in client.text("send_email", to="unloaded")
+    assert log.read_text(encoding="utf-8").splitlines() == ["started", "send_email before"]

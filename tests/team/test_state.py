@@ -2,22 +2,17 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+
+from contextlib import ExitStack
 
 import pytest
 
-from tests.support import wait_for
+from steptape.proxy import store_reader
+from tests.grouping.apps import App, User
+from tests.grouping.scenes import detach, under_way, wait_until_running, wrongly_joined
+from tests.support import Say, wait_for
 from tests.support.blocked import SESSION, blocked_agents, statuses
-from tests.team.traffic import ASK, EMAIL, cap, is_healthy, send_email, wait_for_steps
-
-
-@contextmanager
-def without(postgres):
-    postgres.stop()
-    try:
-        yield
-    finally:
-        postgres.start()
+from tests.team.traffic import ASK, EMAIL, cap, is_healthy, locked_facts, send_email, wait_for_steps, without
 
 
 def through(proxy, agents):
@@ -70,6 +65,65 @@ def test_a_stop_and_a_refusal_at_once_both_hold(start_pair):
         proxy.restart()
         errors = [proxy.agent(headers={SESSION: each}).ask("Again.").error for each in sessions]
         assert sum("An operator" in error for error in errors) == 50
+
+
+def test_a_change_made_without_valkey_does_not_lift_a_later_stop(start_pair, valkey):
+    a, b = start_pair()
+    limited = App(a)
+    limited.ask("Plan a trip.", "Go north.")
+    parent, child = wrongly_joined(a, "Bern")
+    wait_for_steps(b, 4)
+    with valkey.stopped(keep_data=True):
+        detach(child)
+        a.api.set_limits(limited.session, {"max_steps": 10})
+        b.api.stop_session(limited.session)
+    wait_for(lambda: is_healthy(a, b))
+    b.api.stop_session(parent.session)
+
+    def refusals():
+        answers = [app.copy(proxy=proxy).ask("Go on.") for app in (limited, parent) for proxy in (a, b)]
+        return [(answer.status, "An operator" in str(answer.error)) for answer in answers]
+
+    assert refusals() == [(402, True)] * 4
+    valkey.flush()
+    assert refusals() == [(402, True)] * 4
+    valkey.flush()
+    a.restart()
+    assert refusals() == [(402, True)] * 4
+
+
+def test_a_stop_covers_a_reply_under_way_and_one_asked_for_anew(start_pair, postgres, valkey, provider):
+    a, b = start_pair()
+    early, again = App(a, stream=True), App(a)
+    again.ask("Name a river.", "The Aare.")
+    again.ask("Another.", "The Rhone.")
+    again.history.pop()
+    a.api.stop_session(again.session)
+    with ExitStack() as outage:
+        with under_way(early, "Name a lake.", Say("Lake Thun lies below the Niesen.")):
+            a.api.stop_session(wait_until_running(a, "Name a lake."))
+            outage.enter_context(without(postgres))
+        early.history.append(User("And another?"))
+        wait_for(lambda: a.services.restrictions._link_keys == b.services.restrictions._link_keys)
+        valkey.flush()
+        assert [app.copy(proxy=proxy).send().status for app in (early, again) for proxy in (a, b)] == [
+            503
+        ] * 4
+    wait_for(lambda: is_healthy(a, b))
+    assert ([app.send().status for app in (early, again)], len(provider.requests)) == ([402] * 2, 3)
+
+
+def test_an_approved_call_passes_while_the_store_hangs(start_proxy, team, provider, monkeypatch):
+    proxy = start_proxy(ASK + team)
+    provider.script = EMAIL
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(proxy.agent(tools=[send_email]).ask, "Mail it.")
+        [approval] = wait_for(proxy.api.approvals)
+        monkeypatch.setattr(store_reader, "READ_TIMEOUT_S", 0.3)
+        with locked_facts(proxy):
+            proxy.api.decide(approval["id"], "approve")
+            assert [call.name for call in running.result(60).calls] == ["send_email"]
+            assert proxy.services.reader.problem
 
 
 @pytest.mark.parametrize("outage", ["restarts", "loses its data", "hangs"])

@@ -1,4 +1,8 @@
-"""Agents, and settings, for tests with two proxies."""
+"""Agents, settings and outages for tests of a team."""
+
+from contextlib import contextmanager
+
+import pytest
 
 from steptape.cli.scripted import Call, Say, in_order
 from tests.support import weather
@@ -33,3 +37,21 @@ def is_healthy(*proxies):
 def wait_for_steps(proxy, count):
     """The rows that all proxies together have stored, once there are this many."""
     return proxy.wait_for_rows("SELECT session_id, step_index, status FROM steps ORDER BY started_at", count)
+
+
+@contextmanager
+def without(postgres):
+    postgres.stop()
+    try:
+        yield
+    finally:
+        postgres.start()
+
+
+@contextmanager
+def locked_facts(proxy):
+    """Each read of a session's state, or of an approval's use, hangs."""
+    url = proxy.services.settings.team.database.get_secret_value()
+    with pytest.importorskip("psycopg").connect(url) as connection:
+        connection.execute("LOCK TABLE internal.facts")
+        yield

@@ -2,7 +2,6 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
-
 from contextlib import ExitStack
 
 import pytest

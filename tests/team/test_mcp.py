@@ -31,8 +31,7 @@ def test_a_stopped_session_reaches_no_stdio_tool_without_the_store(
     with connected(wrapped(log, "--data", proxy.data, env=variables)) as client:
         assert client.text("send_email", to="before") == "sent"
         proxy.api.stop_session("mailer")
-        valkey.flush()
-        with locked_facts(proxy):
+        with locked_facts(proxy), valkey.hung():  # The longest that the proxy takes to answer.
             assert "An operator" in client.text("send_email", to="hanging")
         proxy.stop()
         valkey.flush()

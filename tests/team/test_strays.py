@@ -29,18 +29,24 @@ def talk(app, steps):
 
 def test_a_tokens_pin_keeps_its_steps_and_its_stop(start_proxy, team, postgres, valkey):
     proxy = start_proxy(CAPPED + team)
-    known, new = [App(proxy, token=APP_TOKENS[0], pin=name, system=name) for name in ("known", "new")]
+    known, new, halted = [
+        App(proxy, token=APP_TOKENS[0], pin=name, system=name) for name in ("known", "new", "halted")
+    ]
+    talk(halted, 1)
     assert talk(known, 2) == [(200, "known")] * 2
     with forgotten(proxy, postgres, valkey):
         assert talk(known, 2) == [(200, "known~north")] * 2
         assert talk(new, 1) == [(200, "new~north")]
+        assert talk(halted, 1) == [(200, "halted~north")]
     assert talk(known, 3) == [(200, "known"), (402, "known"), (402, "known")]
     assert talk(new, 1) == [(200, "new~north")]
-    proxy.api.stop_session("new~north")
+    for stray in ("new~north", "halted~north"):
+        proxy.api.stop_session(stray)
     for forget in (lambda: None, proxy.restart):
         valkey.flush()
         forget()
         assert talk(new.copy(history=[]), 1) == [(402, "new~north")]
+        assert talk(halted.copy(history=[]), 1) == [(402, "halted~north")]
         assert talk(known.copy(history=[]), 1) == [(402, "known")]
 
 
@@ -68,5 +74,5 @@ def test_fail_closed_refuses_a_run_that_may_have_an_operators_limit(start_proxy,
         proxy.api.set_limits(app.session, {"max_steps": 2})
     with forgotten(proxy, postgres, valkey):
         for refused in [app.ask("More.") for app in apps]:
-            assert (refused.status, "fail_closed" in refused.error) == (503, True)
+            assert (refused.status, "fail_closed" in str(refused.error)) == (503, True)
         assert App(proxy).ask("A new run.").status == 200

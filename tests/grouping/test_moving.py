@@ -146,8 +146,7 @@ def test_a_detach_holds(site, topic):
     assert [(row["user_id"], row["tags"]) for row in rows] == [(None, ["parent"]), (topic, ["child"])]
 
 
-def test_a_detached_agent_takes_its_next_sub_agent_along(team, topic):
-    site = Hop(team)
+def test_a_detached_agent_takes_its_next_sub_agent_along(site, topic):
     parent, child = wrongly_joined(site.proxy, topic)
     [task] = fan_out(child, topic, 1)
     sessions = (parent.session, detach(child))
@@ -174,6 +173,8 @@ def test_a_retry_follows_a_detach(team, topic):
     assert [app.ask("Again.", Say("Overloaded.", status=529)).status for app in apps] == [529] * 2
     sessions = (parent.session, detach(child))
     assert tuple(app.copy(proxy=team[1]).send().session for app in apps) == sessions
+    assert numbers(team[1], sessions[1], 4) == [(0, 0), (1, 1), (2, 2), (2, 2)]
+    assert numbers(team[1], sessions[0], 3) == [(0, 0), (1, 1), (1, 1)]
 
 
 def test_a_detach_frees_the_first_session_of_the_name_that_left(site, topic):

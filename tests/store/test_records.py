@@ -100,8 +100,8 @@ def test_what_the_live_state_asks_after_a_restart(store):
     )
     assert (store.progress("s"), store.progress("new")) == (Progress(3, 2), Progress(0, 0))
     assert store.links([7, 9]) == [
-        StoredLink(7, b"two", None, 1, False),
-        StoredLink(7, b"one", "q", 0, True),
+        StoredLink(7, b"two", None, False, "s", 1, 1, None),
+        StoredLink(7, b"one", "q", True, "s", 0, 0, None),
     ]
     assert store.links([9]) == store.links([]) == []
     assert store.spend(SpendScope(user_id="u")) == store.spend(SpendScope()) == Spend(2, 33, 1.5)
@@ -138,7 +138,10 @@ def test_replies_that_wait_to_be_continued(store):
     )
     assert sorted(store.waiting_keys(["s", "t"])) == [("s", 1), ("s", 2), ("s", 3), ("s", 4), ("t", 9)]
     assert store.waiting_keys([]) == []
-    waiting = [StoredLink(5, b"five", None, None, False), StoredLink(4, b"four", "q", None, False)]
+    waiting = [
+        StoredLink(5, b"five", None, False, "u", None, None, None),
+        StoredLink(4, b"four", "q", False, "s", None, None, None),
+    ]
     assert store.waiting_links(time.time() - 600, 10) == waiting
     assert store.waiting_links(0, 1) == waiting[:1]
     assert store.session_of_step("5") == "u"

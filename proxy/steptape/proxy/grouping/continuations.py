@@ -69,7 +69,7 @@ class Continuations:
             context = replace(context, streaks=loops.advance(context.streaks, link.calls, results, media))
         return replace(place, context=context, new_input=turns.user_text(added), results=results)
 
-    async def after_detach(self, context: AgentContext) -> AgentContext:
+    async def _after_detach(self, context: AgentContext) -> AgentContext:
         with contextlib.suppress(UnavailableError):  # The next step asks again.
             if context.guessed and (session_id := await self._sessions.detached_to(context.agent_id)):
                 return context.detached_to(session_id)
@@ -78,11 +78,15 @@ class Continuations:
     async def _in_its_session(self, context: AgentContext, said: Said, mine: Claim) -> AgentContext:
         """The reply's own, unless the store has since told where the run began, or it has been detached."""
         if not context.unresolved:
-            return await self.after_detach(context)
+            return await self._after_detach(context)
         with contextlib.suppress(UnavailableError):
             if (await self._sessions.state(context.session_id)).is_stopped:  # Leaving would lift the stop.
                 return context
-            if (earlier := await self._search.resolve(said.sender, context.unresolved, mine)) is None:
+            found = await self._search.left_behind(said.sender, context.unresolved)
+            for joined in [each.link.context for each in found if each.claim]:  # It may have rejoined before.
+                if context.session_id in (await self._sessions.state(joined.session_id)).strays:
+                    return replace(joined, query=context.query)
+            if (earlier := await self._search.claim_the_only(found, mine)) is None:
                 return replace(context, unresolved=())
             await self._sessions.rejoin(earlier.context.session_id, context.session_id)
             return replace(earlier.context, query=context.query)

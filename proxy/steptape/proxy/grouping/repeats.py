@@ -7,6 +7,7 @@ from steptape.proxy.live.base import DAY_S, KeyNamespace, LiveState
 from steptape.proxy.sessions.service import Sessions
 from steptape.proxy.values.placement import AgentContext, Place
 from steptape.proxy.values.steps import Answered, Parsed
+from steptape.tracer.records import StepRecord
 
 RESTART_WITHIN_S = 5
 # A stranger's first request can look just like a restart, so a stop may claim only a few.
@@ -20,6 +21,14 @@ _FRAMEWORK_RETRY_WITHIN_S = 10
 class _Failure(Struct, frozen=True):
     at: float
     place: Place
+    step_id: str = ""
+
+
+class _Move(Struct, frozen=True):
+    session_id: str
+    turn_index: int
+    parent_step_id: str | None
+    step_index: int | None
 
 
 class _Refusal(Struct, frozen=True):
@@ -29,6 +38,7 @@ class _Refusal(Struct, frozen=True):
 
 
 _FAILURES = KeyNamespace("failed", _Failure, _COUNTED_RETRY_WITHIN_S, capacity=2000)
+_MOVES = KeyNamespace("moved", _Move, _COUNTED_RETRY_WITHIN_S, capacity=2000)
 _REFUSALS = KeyNamespace("refused", _Refusal, RESTART_WITHIN_S, capacity=2000)
 _RESTARTED = KeyNamespace("restarted", bool, RESTART_WITHIN_S * 2)
 _RESTART_COUNTS = KeyNamespace("restarts", int, DAY_S)
@@ -38,6 +48,7 @@ class Repeats:
     def __init__(self, live: LiveState, sessions: Sessions) -> None:
         self._sessions = sessions
         self._failures = live.stacks(_FAILURES, 1024)
+        self._moves = live.table(_MOVES)
         self._refusals = live.stacks(_REFUSALS, 1024)
         self._restarted = live.table(_RESTARTED)
         self._counts = live.table(_RESTART_COUNTS)
@@ -52,7 +63,14 @@ class Repeats:
             inferred=False,
             starts_session=False,
         )
-        await self._failures.push([answered.parsed.repeat_key], _Failure(answered.ended_at, place))
+        failure = _Failure(answered.ended_at, place, answered.parsed.id)
+        await self._failures.push([answered.parsed.repeat_key], failure)
+
+    async def move(self, step: StepRecord) -> None:
+        """Give a failed step's retry the place that the store now has for it."""
+        if step.status in ("error", "aborted") and step.turn_index is not None:
+            move = _Move(step.session_id, step.turn_index, step.parent_step_id, step.step_index)
+            await self._moves.put(step.id, move)
 
     async def note_refusal(self, answered: Answered) -> None:
         context = answered.placed.place.context
@@ -66,7 +84,12 @@ class Repeats:
             return None
         count = parsed.inbound.header.get("x-stainless-retry-count")
         within_s = {None: _RETRY_WITHIN_S, "0": _FRAMEWORK_RETRY_WITHIN_S}.get(count, _COUNTED_RETRY_WITHIN_S)
-        return failure.place if parsed.started_at - failure.at <= within_s else None
+        if parsed.started_at - failure.at > within_s:
+            return None
+        if (move := await self._moves.get(failure.step_id)) is None:
+            return failure.place
+        context = failure.place.context.moved_to(move.session_id, move.turn_index, move.parent_step_id)
+        return replace(failure.place, context=context, step_index=move.step_index)
 
     async def restarted(self, opening: int, now: float, *, is_pinned: bool) -> AgentContext | None:
         """The refused agent whose first request this is. Each refusal is claimed at most once."""

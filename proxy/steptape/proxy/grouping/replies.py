@@ -29,7 +29,8 @@ _decode = msgspec.msgpack.Decoder(Link).decode
 
 def link_in(row: StoredLink) -> Link:
     link = _decode(row.link)
-    return replace(link, context=replace(link.context, query=row.query, turn_index=row.turn_index or 0))
+    context = link.context.moved_to(row.session_id, row.turn_index or 0, row.parent_step_id)
+    return replace(link, context=replace(context, query=row.query), step_index=row.step_index)
 
 
 class Replies:
@@ -49,11 +50,7 @@ class Replies:
     async def move(self, step: StepRecord) -> None:
         """Give the step's link the place that the store now has for it."""
         if step.turn_index is not None and (link := await self._links.get(step.id)):
-            context = replace(
-                link.context.detached_to(step.session_id),
-                turn_index=step.turn_index,
-                parent_step_id=step.parent_step_id,
-            )
+            context = link.context.moved_to(step.session_id, step.turn_index, step.parent_step_id)
             await self._links.put(step.id, replace(link, context=context, step_index=step.step_index))
 
     async def awaits_result(self, step_id: str) -> bool:

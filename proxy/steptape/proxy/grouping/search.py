@@ -85,10 +85,13 @@ class Search:
             if not is_outrun:
                 return Found(unresolved=unresolved)
 
-    async def resolve(self, sender: Sender, unresolved: Sequence[int], mine: Claim) -> Link | None:
-        """The reply that could not be looked up earlier, if there is just one."""
+    async def left_behind(self, sender: Sender, unresolved: Sequence[int]) -> list[Candidate]:
+        """The sender's replies that could not be looked up earlier."""
         stored = await self._replies.stored([Lookup(key, "narrow") for key in unresolved])
-        own = [each for each in stored if not each.claim and sender.sent(each.link)]
+        return [each for each in stored if sender.sent(each.link)]
+
+    async def claim_the_only(self, candidates: Sequence[Candidate], mine: Claim) -> Link | None:
+        own = [each for each in candidates if not each.claim]
         if len({each.link.step_id for each in own}) == 1 and await self._replies.claim(own[0], mine):
             return own[0].link
         return None

@@ -61,7 +61,7 @@ class Grouping:
             pin, pinned_by = await self._pin(parsed, parent_thread)
             sender = Sender.of(parsed, pin, self._redactor.user(parsed.user))
             if request:
-                place = await self._retry(parsed) or await self._model_call(
+                place = await self._retry(parsed, pin) or await self._model_call(
                     parsed, Said(request, sender), parent_thread, pinned_by
                 )
             elif not (pin or parsed.generates):
@@ -107,6 +107,7 @@ class Grouping:
             await self._names.reset(session_id, next((step.user_id for step in steps if step.user_id), None))
             for step in steps:
                 await self._replies.move(step)
+                await self._repeats.move(step)
 
     async def restore(self) -> None:
         """After a restart, let the latest replies start their sub-agents still."""
@@ -143,10 +144,11 @@ class Grouping:
             name = await self._sessions.pin(clean_label(name, "session"), inbound.caller.owner)
         return name, pinned_by
 
-    async def _retry(self, parsed: Parsed) -> Place | None:
+    async def _retry(self, parsed: Parsed, pin: str | None) -> Place | None:
+        """A place that was only a stand-in for an outage is looked for anew, once the store answers."""
         place = await self._repeats.retried(parsed)
-        if place and (context := await self._continuations.after_detach(place.context)) is not place.context:
-            return replace(place, context=context, step_index=None)
+        if place and (place.context.unresolved or place.pin != pin) and not self._reader.problem:
+            return None
         return place
 
     async def _model_call(

@@ -66,6 +66,10 @@ class AgentContext(Struct, frozen=True, kw_only=True, omit_defaults=True):
             openings=self.openings[-1:],
         )
 
+    def moved_to(self, session_id: str, turn_index: int, parent_step_id: str | None) -> "AgentContext":
+        """Where the store has put its step."""
+        return replace(self.detached_to(session_id), turn_index=turn_index, parent_step_id=parent_step_id)
+
 
 class Past(Struct, frozen=True, array_like=True):
     """What a conversation held when a request was made, as fingerprints. It tells like replies apart."""

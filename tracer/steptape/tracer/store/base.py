@@ -37,10 +37,13 @@ class StoredLink(Struct, frozen=True):
     key: int
     link: bytes
     query: str | None
-    turn_index: int | None
-    """The step's, which a detach may have changed since the link was written."""
     continued: bool
     """Some step has it as `previous_step_id`."""
+    session_id: str
+    """This and the rest are the step's, which a detach may have changed since the link was written."""
+    turn_index: int | None
+    step_index: int | None
+    parent_step_id: str | None
 
 
 class SpendScope(Struct, frozen=True, kw_only=True):

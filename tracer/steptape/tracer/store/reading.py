@@ -25,6 +25,7 @@ from steptape.tracer.store.database import Row, Transaction, appended_after, pla
 from steptape.tracer.store.tables import CALL_FIELDS, RESULT_FIELDS, STEP_FIELDS, decode_record
 
 MAX_LINKS = 4000
+_PLACE = "session_id, turn_index, step_index, parent_step_id"
 _SPEND_BOUNDS = {"since": "started_at >= ?", "recorded_before": "seq < ? * 1e9::FLOAT8"}
 # A session has its labels from its start, and its first step only once the model has answered.
 _BEGUN = """(
@@ -182,13 +183,13 @@ def links(transaction: Transaction, keys: Sequence[int]) -> list[StoredLink]:
     if not hits:
         return []
     found = transaction.execute(
-        "SELECT seq, session_id, id, query, record, started_at, turn_index FROM internal.steps"
+        f"SELECT seq, session_id, id, query, record, {_PLACE} FROM internal.steps"
         f" WHERE seq IN ({_integers([seq for _, seq, _ in hits])})"
     )
     continued = _continued(transaction, found)
-    stored = {
-        (seq, session_id): (decode_record(record).link, query, turn_index, step_id in continued)
-        for seq, session_id, step_id, query, record, _, turn_index in found
+    stored: dict[tuple[int, str], tuple[Any, ...]] = {
+        (seq, session_id): (decode_record(record).link, query, step_id in continued, *place)
+        for seq, session_id, step_id, query, record, *place in found
     }
     return [StoredLink(key, *stored[seq, session_id]) for key, seq, session_id in hits]
 
@@ -261,7 +262,7 @@ def waiting_keys(transaction: Transaction, session_ids: Sequence[str]) -> list[t
 def waiting_links(transaction: Transaction, since: float, limit: int) -> list[StoredLink]:
     # The bounds on `k` and `n` only let their scans skip old rows.
     found = transaction.execute(
-        "SELECT query, turn_index, record FROM internal.steps s WHERE kind = 'model' AND started_at >= ?"
+        f"SELECT query, record, {_PLACE} FROM internal.steps s WHERE kind = 'model' AND started_at >= ?"
         " AND EXISTS (SELECT 1 FROM internal.links k"
         f" WHERE {appended_after(since)} AND k.session_id = s.session_id AND k.seq = s.seq)"
         " AND NOT EXISTS (SELECT 1 FROM internal.steps n"
@@ -269,8 +270,8 @@ def waiting_links(transaction: Transaction, since: float, limit: int) -> list[St
         " ORDER BY started_at DESC, seq DESC LIMIT ?",
         [since, limit],
     )
-    stored = [(query, turn, decode_record(record)) for query, turn, record in found]
-    return [StoredLink(step.link_keys[0], step.link, query, turn, False) for query, turn, step in stored]
+    stored = [(query, decode_record(record), place) for query, record, *place in found]
+    return [StoredLink(step.link_keys[0], step.link, query, False, *place) for query, step, place in stored]
 
 
 def approval(transaction: Transaction, reference: str) -> ApprovalRecord:

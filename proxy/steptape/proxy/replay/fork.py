@@ -1,6 +1,6 @@
 """Prepares a request that leaves the recording and goes to the model."""
 
-import asyncio
+from functools import partial
 
 from msgspec import structs
 
@@ -8,6 +8,7 @@ from steptape.proxy.replay.edits import Edits
 from steptape.proxy.replay.history import with_history
 from steptape.proxy.replay.plan import Plan
 from steptape.proxy.replay.recording import Recording
+from steptape.proxy.store_reader import StoreReader
 from steptape.proxy.values.placement import Place
 from steptape.proxy.values.steps import Placed
 from steptape.tracer.conversation import Request
@@ -15,13 +16,13 @@ from steptape.tracer.formats.base import Document, WireFormat
 from steptape.tracer.store.base import Store
 
 
-async def go_live(placed: Placed, plan: Plan, recording: Recording, store: Store) -> Placed:
+async def go_live(placed: Placed, plan: Plan, recording: Recording, reader: StoreReader) -> Placed:
     wire, request = placed.parsed.wire, placed.parsed.request
     if wire is None or request is None:
         return placed
     document = None
     if request.continues or request.conversation:
-        document = await asyncio.to_thread(_rebuilt, placed, wire, request, store)
+        document = await reader.run_slow(partial(_rebuilt, placed, wire, request))
     if document is None and plan.edits == Edits():
         return placed
     document = document or placed.document()

@@ -115,7 +115,7 @@ class Replays:
         replay = await self.find(inbound.session or "", inbound.caller)
         if entry := await self._take(replay, list(self._forms(placed.parsed, replay.recording))):
             return Recorded(entry.response, entry.step, replay.plan.paced)
-        return await go_live(placed, replay.plan, replay.recording, self._store)
+        return await go_live(placed, replay.plan, replay.recording, self._reader)
 
     async def answer_tool_run(self, run: ToolRun, *, is_lookup: bool = False) -> Entry | None:
         """None means that it runs for real. A miss is a RefusalError."""

@@ -13,6 +13,7 @@ from steptape.tracer.variation import Kind, stable_fingerprint
 LONGEST_CYCLE = 12
 MAX_SEARCHED_CHARS = 256 * 1024
 """A longer result is compared as it is: searching a huge log for its times would hold up other requests."""
+_NO_PROGRESS = Kind.REQUEST_IDS | Kind.CLOCKS
 
 
 class Streaks(Struct, frozen=True, omit_defaults=True):
@@ -48,7 +49,7 @@ def result_fingerprint(text: str) -> int:
     """The same for results that differ only in request ids and times. Any other change is progress."""
     if len(text) > MAX_SEARCHED_CHARS:
         return fingerprint(text)
-    return stable_fingerprint(text, Kind.REQUEST_IDS | Kind.CLOCKS)
+    return stable_fingerprint(text, _NO_PROGRESS)
 
 
 def advance(

@@ -13,7 +13,7 @@ import xxhash
 MARK = "#"
 
 
-class Kind(enum.Flag):
+class Kind(enum.IntFlag):
     CLOCKS = enum.auto()
     """Times of day, whole timestamps, and numbers that are labelled as a moment or as the time taken."""
     DATES = enum.auto()
@@ -192,7 +192,7 @@ def _stable_bytes(text: str, kinds: Kind) -> bytes:
 
 def _marked(chunk: bytes, kinds: Kind) -> bytes:
     """A prompt comes again with only its clock changed, so each chunk's spans are remembered."""
-    key = xxhash.xxh3_128_intdigest(chunk), kinds.value
+    key = xxhash.xxh3_128_intdigest(chunk), kinds
     if (edges := _known.get(key)) is None:
         edges = array("I", [0, *_varying(chunk, kinds), len(chunk)])
         if len(edges) <= 2 * _MAX_SPANS:

@@ -1,7 +1,7 @@
 """A request's messages as fingerprints that survive what apps do to a history. No I/O."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice, takewhile
 
 from msgspec import Struct
@@ -58,8 +58,12 @@ def has_random_id(call: ToolCall | OpenCall) -> bool:
 
 def role_of(request: Request) -> int:
     """How its system prompt starts. Retrieved text without tags may follow, and differ each time."""
-    start = request.system[:_ROLE_LENGTH].lstrip().partition("\n")[0]
-    return stable_fingerprint(start, _VARIES_IN_PROMPT)
+    return _role_in(request.system[:_ROLE_LENGTH])
+
+
+@lru_cache(maxsize=256)
+def _role_in(start: str) -> int:
+    return stable_fingerprint(start.lstrip().partition("\n")[0], _VARIES_IN_PROMPT)
 
 
 class Said:

@@ -4,6 +4,7 @@ import time
 
 from msgspec.structs import replace
 
+from steptape.proxy.batching import next_stage
 from steptape.proxy.faults import Faults
 from steptape.proxy.grouping import keys
 from steptape.proxy.grouping.agents import FIRST_AGENT
@@ -24,6 +25,7 @@ from steptape.proxy.sessions.service import Sessions
 from steptape.proxy.transport.labels import clean_label
 from steptape.proxy.values.placement import AgentContext, Link, Place
 from steptape.proxy.values.steps import Answered, IndexEntry, Judged, Parsed, Placed
+from steptape.tracer.conversation import Request
 from steptape.tracer.errors import SteptapeError
 from steptape.tracer.formats.side_calls import text_of
 from steptape.tracer.hashing import short_hash
@@ -70,9 +72,8 @@ class Grouping:
             error = failure
         except Exception as fault:
             self._faults.note("linking", fault)
-        place, sizes = place or _apart(parsed, pin), request_sizes(request) if request else Sizes()
-        if request and place.previous and (request.continues or request.conversation):
-            sizes = sizes.after(place.previous.sizes)
+        place = place or _apart(parsed, pin)
+        sizes = _sizes_of(request, place) if request else Sizes()
         return Placed(
             parsed=parsed, place=place, path=parsed.inbound.path, model=parsed.model, sizes=sizes, error=error
         )
@@ -156,6 +157,7 @@ class Grouping:
     ) -> Place:
         mine, sender = claim_of(said, parsed.started_at), said.sender
         found = await self._search.claim(said, mine)
+        await next_stage()
         if found.fit:
             place = replace(
                 await self._continuations.place(parsed, said, found.fit, mine), inferred=found.inferred
@@ -197,6 +199,13 @@ class Grouping:
                 )
             )
         return replace(place, context=context)
+
+
+def _sizes_of(request: Request, place: Place) -> Sizes:
+    previous = place.previous
+    has_same_tools = previous and previous.context.tools_hash == place.context.tools_hash
+    sizes = request_sizes(request, previous.sizes.tools if previous and has_same_tools else None)
+    return sizes.after(previous.sizes) if previous and (request.continues or request.conversation) else sizes
 
 
 def _apart(parsed: Parsed, pin: str | None) -> Place:

@@ -1,12 +1,12 @@
 """One request to an upstream, from top to bottom."""
 
-import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 
 from msgspec.structs import replace
 
+from steptape.proxy.batching import next_stage
 from steptape.proxy.faults import Faults
 from steptape.proxy.grouping.service import Grouping
 from steptape.proxy.guards.holds import Holds
@@ -18,14 +18,6 @@ from steptape.proxy.relay.delivery import Delivery
 from steptape.proxy.transport.downstream import AppGoneError, Downstream
 from steptape.proxy.transport.inbound import Inbound
 from steptape.proxy.values.steps import Judged, Placed, Settled
-
-
-def _next_stage() -> Awaitable[None]:
-    """Lets the other requests catch up, so that under load each stage runs for all of them in a row.
-
-    One stage's code fits in the processor's cache, and the whole path's does not: see docs/performance.md.
-    """
-    return asyncio.sleep(0)
 
 
 class ModelCalls:
@@ -43,9 +35,9 @@ class ModelCalls:
         self._guards, self._holds, self._settlement, self._faults = guards, holds, settlement, faults
 
     async def handle(self, inbound: Inbound, app: Downstream) -> None:
-        await _next_stage()
+        await next_stage()
         parsed = parse(inbound, self._faults)
-        await _next_stage()
+        await next_stage()
         with contextlib.suppress(AppGoneError), contextlib.closing(self._deliver_to(app)) as delivery:
             if self._guards.policy.may_ask and (parked := await self._holds.take(parsed)):
                 settled = parked.settled(await delivery.relay(parked.admitted(parsed)))
@@ -56,16 +48,16 @@ class ModelCalls:
                     settled = await self._call(tell_model(settled.judged), delivery)
                 else:
                     settled = await self._ask_a_person(settled, delivery)
-            await _next_stage()
+            await next_stage()
             await delivery.finish(settled.judged)
 
     async def _call(self, placed: Placed, delivery: Delivery) -> Settled:
-        await _next_stage()
+        await next_stage()
         admitted = await self._admission.admit(placed, delivery.pause)
         self._settlement.begin(admitted)
-        await _next_stage()
+        await next_stage()
         answered = await delivery.relay(admitted)
-        await _next_stage()
+        await next_stage()
         judged = await self._guards.judge_reply(answered)
         return await self._settlement.settle(judged, delivery.conclude(judged))
 

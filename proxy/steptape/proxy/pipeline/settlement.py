@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from steptape.proxy.batching import next_stage
 from steptape.proxy.budgets.service import Budgets
 from steptape.proxy.faults import Faults
 from steptape.proxy.grouping.entries import entry_of, stored_form
@@ -48,11 +49,13 @@ class Settlement:
         charge = step_records.charge_of(answered, self._cost)
         with self._faults.survived("recording"):
             record, masking = step_records.record_of(judged, charge, app_side), _masking(answered)
+            await next_stage()
             if charge.status == "ok" or answered.reply.message.parts:
                 entry = entry_of(judged, record)
             if entry:
                 link = stored_form(entry.link, self._recorder.redactor, keeps_text=masking is None)
                 record = replace(record, link=link, link_keys=entry.keys)
+            await next_stage()
             self.record(record, masking)
         with self._faults.survived("settling a budget"):
             session_id, meters = answered.placed.place.session_id, answered.admitted.meters

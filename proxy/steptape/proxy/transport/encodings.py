@@ -3,6 +3,7 @@
 import sys
 import zlib
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from steptape.tracer.errors import TooLargeError, UnreadableError
@@ -19,6 +20,7 @@ _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
 }
 
 
+@lru_cache(maxsize=64)
 def readable_only(accept_encoding: str) -> str:
     """An Accept-Encoding header without the encodings that Steptape could not record."""
     offers = [offer.strip() for offer in accept_encoding.split(",")]

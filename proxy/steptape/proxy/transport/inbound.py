@@ -38,8 +38,12 @@ _KEPT = re.compile(
     r"|x-stainless-.*|x-claude-code-.*|x-codex-parent-thread-id|x-openai-subagent|(session|thread)[-_]id"
     r"|x-steptape-(session|agent|user|tags)|mcp-(protocol-version|method|name)"
 )
+_SIGNED_BY = re.compile(r"AWS4-\S+ Credential=([^/]+)")
 _PREFIXES = re.compile(r"(?:/k/(?P<token>[^/]*))?(?:/s/(?P<session>[^/]*)|/r/(?P<replay>[^/]*))?(?P<rest>.*)")
 _is_kept = lru_cache(maxsize=512)(lambda name: _KEPT.fullmatch(name) is not None)
+_is_forwarded = lru_cache(maxsize=512)(
+    lambda name: name not in _NOT_FORWARDED and not name.startswith("x-steptape-")
+)
 
 
 class Route(Struct, frozen=True):
@@ -91,7 +95,7 @@ class Inbound(Struct, frozen=True, kw_only=True):
     def key_hash(self) -> str:
         keys = [value for name in _KEY_HEADERS if (value := self.header.get(name))]
         key = keys[0] if keys else next(self._query_credentials(), "")
-        if signed_by := re.match(r"AWS4-\S+ Credential=([^/]+)", key):
+        if signed_by := _SIGNED_BY.match(key):
             key = signed_by[1]
         return hashlib.sha256(key.rpartition(" ")[2].encode()).hexdigest()[:16]
 
@@ -100,15 +104,15 @@ class Inbound(Struct, frozen=True, kw_only=True):
         return [*named, *self._query_credentials(), self.token or ""]
 
     def forwarded_headers(self) -> list[tuple[str, str]]:
-        forwarded = []
-        for name, value in self.headers:
+        forwarded = [pair for pair in self.headers if _is_forwarded(pair[0])]
+        for at, (name, value) in enumerate(forwarded):
             if name == "accept-encoding":
-                value = readable_only(value)
+                forwarded[at] = name, readable_only(value)
             elif name == "cookie":
-                value = ";".join(pair for pair in value.split(";") if f"{TOKEN_COOKIE}=" not in pair).strip()
-            is_ours = name.startswith("x-steptape-") or (self.token and value.endswith(f" {self.token}"))
-            if name not in _NOT_FORWARDED and not is_ours and value != self.token:
-                forwarded.append((name, value))
+                others = [pair for pair in value.split(";") if f"{TOKEN_COOKIE}=" not in pair]
+                forwarded[at] = name, ";".join(others).strip()
+        if token := self.token:
+            return [pair for pair in forwarded if pair[1] != token and not pair[1].endswith(f" {token}")]
         return forwarded
 
     def redirect(self, location: str, upstream_url: str) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from functools import cache, partial
 from types import TracebackType
 
 from steptape.tracer.errors import SteptapeError, UnavailableError
@@ -12,10 +13,8 @@ log = logging.getLogger("steptape")
 class Faults:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
-
-    def survived(self, activity: str) -> "_Survived":
-        """A `with` block whose exception is counted and goes no further."""
-        return _Survived(self, activity)
+        self.survived = cache(partial(_Survived, self))
+        """`with faults.survived(activity)` counts the block's exception, which goes no further."""
 
     def note(self, activity: str, error: BaseException) -> None:
         self.counts[activity] += 1

@@ -81,10 +81,10 @@ class Pricer:
     ) -> float | None:
         """USD, or None if the model has no known price. `at` is Unix time, `document` the `Reply`'s."""
         names = [name for name in (model, requested_model) if name and len(name) <= _MAX_NAME_CHARS]
-        reported = mapping(mapping(document).get("usageMetadata" if api == "gemini" else "usage"))
+        reported, variant = _reported(document, api) if document else ({}, (None, None))
         cost = self._own_cost(usage, names)
         if cost is None:
-            cost = self._list_cost(usage, names, provider, at, api, reported, _variant(document, reported))
+            cost = self._list_cost(usage, names, provider, at, api, reported, variant)
         if cost is None or not (iterations := reported.get("iterations")) or type(iterations) is not list:
             return cost
         for iteration in map(mapping, iterations):
@@ -116,7 +116,11 @@ class Pricer:
             if name.lower() not in names[0].lower():  # a new snapshot's name holds that of its model
                 break
             if listing := self._listing(provider, name, int(at // 60), variant):
-                itemised = _itemised_cost(listing, usage, api, reported) if _has_extras(reported) else None
+                itemised = (
+                    _itemised_cost(listing, usage, api, reported)
+                    if reported and _has_extras(reported)
+                    else None
+                )
                 return listing.charge(usage) if itemised is None else itemised
         return None
 
@@ -203,11 +207,12 @@ def _rate(price: Any, input_tokens: int) -> float | None:
     return None if price is None else float(calc_unit_price(price, 1, input_tokens, per=1))
 
 
-def _variant(document: Any, reported: dict[str, Any]) -> tuple[str | None, str | None]:
-    """The service tier and the speed that the reply says it was served at."""
+def _reported(document: Any, api: str | None) -> tuple[dict[str, Any], tuple[str | None, str | None]]:
+    """The reply's usage, with the service tier and the speed that it says it was served at."""
+    reported = mapping(mapping(document).get("usageMetadata" if api == "gemini" else "usage"))
     tier = label(mapping(document).get("service_tier")) or label(reported.get("serviceTier"))
     speed = label(reported.get("speed"))
-    return tier and tier[:32].lower(), speed and speed[:32]
+    return reported, (tier and tier[:32].lower(), speed and speed[:32])
 
 
 def _has_extras(reported: dict[str, Any]) -> bool:

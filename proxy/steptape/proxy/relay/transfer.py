@@ -235,5 +235,5 @@ class Transfer:
         return self._source.headers
 
     def _kept_headers(self) -> Headers:
-        names = ((name, value) for name, value in self._source.headers if name not in _FRAMING)
-        return tuple([pair for pair in names if not is_credential_name(pair[0])])
+        headers = self._source.headers
+        return tuple([pair for pair in headers if not (pair[0] in _FRAMING or is_credential_name(pair[0]))])

@@ -97,7 +97,7 @@ class Upstreams:
     ) -> Source:
         """Send a request. The caller closes the source."""
         url = _join(target.url, path)
-        texts = [(name, value if value.isascii() else _as_utf8(value)) for name, value in headers]
+        texts = [pair if pair[1].isascii() else (pair[0], _as_utf8(pair[1])) for pair in headers]
         try:
             client, proxy_headers = self._client(url)
             reply = await client.request(

@@ -59,7 +59,7 @@ class _FrontDoor:
                 if scope["method"] == "OPTIONS" and "access-control-request-method" in header:
                     return await respond(send, 200, _preflight(header))
             if is_relay:
-                await self._relay(scope, receive, send, route, headers)
+                await self._relay(scope, receive, send, route, headers, header)
             else:
                 await self._own(scope, receive, send, route, header)
         except SteptapeError as error:
@@ -69,9 +69,14 @@ class _FrontDoor:
             pass
 
     async def _relay(
-        self, scope: Scope, receive: Receive, send: Send, route: Route, headers: Headers
+        self,
+        scope: Scope,
+        receive: Receive,
+        send: Send,
+        route: Route,
+        headers: Headers,
+        header: Mapping[str, str],
     ) -> None:
-        header = dict(headers)
         token = route.token or header.get("x-steptape-token")
         caller = self._access.identify(token)
         caller.require("app")

@@ -146,8 +146,8 @@ class Batch:
             rows["calls"].append((*key, step.id, position, *_call_fields(call)))
         for ordinal, result in enumerate(step.results):
             rows["results"].append((*key, step.id, ordinal, *_result_fields(result)))
-        for link_key in set(step.link_keys) if step.link is not None else ():
-            rows["links"].append((*key, link_key))
+        if step.link is not None and step.link_keys:
+            rows["links"] += [(*key, link_key) for link_key in set(step.link_keys)]
         if step.exchange is not None:
             rows["exchanges"].append((*key, step.id, *self._packer.pack(step, seq)))
 

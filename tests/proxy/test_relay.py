@@ -3,6 +3,7 @@
 import gzip
 import json
 import threading
+import time
 from dataclasses import replace
 
 import httpx
@@ -161,6 +162,22 @@ def test_an_app_that_leaves_cancels_the_call_and_is_charged(start_proxy, provide
     assert (step["status"], step["usage_estimated"]) == ("aborted", True)
     assert step["input_tokens"] > 0 and step["cost_usd"] > 0
     assert agent.send().refusal == "budget"
+
+
+def test_an_app_that_leaves_after_a_large_body_cancels_the_call(proxy, provider):
+    provider.script = interrupted(provider, threading.Event(), keep=0)
+    agent = proxy.agent(APIS[0], stream=True)
+    agent.add_query("Count. " * 10_000)
+    request = agent.request()
+
+    def after_the_head():  # so that the server waits for it, and gets it in one piece
+        time.sleep(0.2)
+        yield request.content
+
+    with pytest.raises(httpx.ReadTimeout):
+        proxy.http.post(request.url, headers=request.headers, content=after_the_head(), timeout=1)
+    [step] = proxy.wait_for_rows("SELECT status FROM steps")
+    assert step["status"] == "aborted"
 
 
 @pytest.mark.parametrize("api", APIS)

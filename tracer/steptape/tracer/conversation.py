@@ -85,8 +85,14 @@ class Message(Struct, frozen=True, gc=False):
     @property
     def media(self) -> list[Media]:
         """Its images and files, then those in its results."""
-        own = [part for part in self.parts if type(part) is Media]
-        return own + [media for result in self.results for media in result.media]
+        own: list[Media] = []
+        in_results: list[Media] = []
+        for part in self.parts:
+            if type(part) is Media:
+                own.append(part)
+            elif type(part) is ToolResult and not part.by_provider:
+                in_results += part.media
+        return own + in_results
 
 
 class Tool(Struct, frozen=True):

@@ -1,6 +1,7 @@
 """Telling a loop from progress: the same calls with the same results, or one tool that keeps failing."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -63,12 +64,20 @@ def advance(
     step = fingerprint(sorted(answers), media)
     before = (*streaks.matches, 0)
     matches = [before[lag] + 1 if earlier == step else 0 for lag, earlier in enumerate(streaks.recent)]
-    failures = dict(streaks.failures)
+    return Streaks(
+        (step, *streaks.recent)[:LONGEST_CYCLE], tuple(matches), _failures(streaks, call_at, results)
+    )
+
+
+def _failures(
+    streaks: Streaks, call_at: Mapping[int, Call], results: Sequence[ResultRecord]
+) -> tuple[tuple[str, int], ...]:
+    failed = {call_at[result.position].name for result in results if result.is_error}
+    if not (failed or streaks.failures):
+        return ()
     worked = {call_at[result.position].name for result in results if not result.is_error}
-    for name in {call_at[result.position].name for result in results}:
-        failures[name] = 0 if name in worked else failures.get(name, 0) + 1
-    failing = [(name, count) for name, count in sorted(failures.items()) if count]
-    return Streaks((step, *streaks.recent)[:LONGEST_CYCLE], tuple(matches), tuple(failing))
+    counts = Counter(dict(streaks.failures)) + Counter(failed)
+    return tuple([(name, count) for name, count in sorted(counts.items()) if name not in worked])
 
 
 def find_loop(streaks: Streaks, last_tools: Sequence[str], max_repeats: int, max_errors: int) -> Loop | None:

@@ -12,8 +12,10 @@ _WORD = re.compile(rb"[\w\x80-\xff]{3,}")
 
 def words_in(text: str) -> int:
     """A bit for each."""
-    words = set(_WORD.findall(text[:_ASKED_LENGTH].lower().encode()))
-    return sum({1 << crc32(word) % _BITS for word in words})
+    bits = bytearray(_BITS // 8)
+    for code in map(crc32, _WORD.findall(text[:_ASKED_LENGTH].lower().encode())):
+        bits[code % _BITS >> 3] |= 1 << (code & 7)
+    return int.from_bytes(bits, "little")
 
 
 def with_words(vocabulary: bytes, texts: Iterable[str]) -> bytes:

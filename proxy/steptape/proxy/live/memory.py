@@ -66,10 +66,10 @@ class _Stacks(_Keys[list[T]]):
 
     async def push(self, keys: Sequence[str], value: T) -> None:
         for key in keys:
-            stack = self.read(key) or []
-            stack.append(value)
-            del stack[: -self._depth]
-            self.write(key, stack)
+            if stack := self.read(key):
+                stack.append(value)
+                del stack[: -self._depth]
+            self.write(key, stack or [value])
 
     async def pop(self, key: str) -> T | None:
         stack = self.read(key)

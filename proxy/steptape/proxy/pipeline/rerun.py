@@ -12,7 +12,7 @@ from steptape.proxy.replay.history import with_history
 from steptape.proxy.replay.plan import Options, make_plan
 from steptape.proxy.sessions.service import Sessions
 from steptape.proxy.store_reader import StoreReader
-from steptape.proxy.transport.downstream import Downstream
+from steptape.proxy.transport.downstream import Connection, Downstream
 from steptape.proxy.transport.inbound import Inbound
 from steptape.tracer import jsontext
 from steptape.tracer.errors import InputError, NotFoundError
@@ -66,7 +66,7 @@ class Reruns:
             caller=caller,
             session=session,
         )
-        await self._model_calls.handle(inbound, Downstream(_stay, _discard))
+        await self._model_calls.handle(inbound, Downstream(Connection(), _discard))
         last = (await self._reader.run_slow(lambda store: store.steps(session)))[-1]
         calls = tuple((call.name, call.arguments) for call in last.calls)
         return Rerun(session, last.id, last.http_status, last.text or "", calls, last.error)
@@ -99,11 +99,6 @@ def _headers(step: StepRecord, path: str, key: str | None) -> Headers:
     recorded = dict(request_headers(step.exchange.headers if step.exchange else ()))
     headers = recorded | {"content-type": "application/json"}
     return (*headers.items(), *([key_header(step.api or "", path, key)] if key else []))
-
-
-async def _stay() -> Any:
-    """As an app that never hangs up."""
-    await asyncio.Event().wait()
 
 
 async def _discard(event: Any) -> None:

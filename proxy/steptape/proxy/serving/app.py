@@ -64,7 +64,8 @@ class _FrontDoor:
                 await self._own(scope, receive, send, route, header)
         except SteptapeError as error:
             reply = error_response(error_format(route.path, header), error)
-            await Downstream(receive, send).write(reply.status, reply.headers, reply.body, last=True)
+            app = Downstream(scope["state"]["connection"], send)
+            await app.write(reply.status, reply.headers, reply.body, last=True)
         except AppGoneError:
             pass
 
@@ -103,7 +104,7 @@ class _FrontDoor:
         if "text/html" in header.get("accept", ""):
             send = adding_headers(send, _NO_SCRIPTS)
         handle = self._services.tool_routes.get(route.first, self._services.model_calls.handle)
-        await handle(inbound, Downstream(receive, send))
+        await handle(inbound, Downstream(scope["state"]["connection"], send))
 
     async def _body(self, receive: Receive, header: Mapping[str, str]) -> tuple[bytes, bytes | None]:
         """Decoded, and as it came if that differs. One that cannot be decoded is relayed all the same."""

@@ -1,5 +1,6 @@
 """The server's socket, and HTTP on it."""
 
+import asyncio
 import errno
 import ipaddress
 import socket
@@ -10,6 +11,7 @@ import psutil
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from steptape.proxy.settings import Settings
+from steptape.proxy.transport.downstream import Connection
 from steptape.tracer.errors import ConfigError, ConflictError
 
 MAX_HEAD_BYTES = 128 * 1024
@@ -57,6 +59,14 @@ class HttpProtocol(HttpToolsProtocol):
     _head_bytes: int | None = None
     """How much has come of a head that is still incomplete."""
 
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.app_state = self.app_state | {"connection": Connection()}  # Each request's scope gets a copy.
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self.app_state["connection"].close()
+
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
         try:
@@ -80,6 +90,11 @@ class HttpProtocol(HttpToolsProtocol):
         if self.transport.is_closing():
             raise ConnectionAbortedError  # Stops the parser.
         super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        super().on_message_complete()
+        if not self.pipeline:
+            self.flow.resume_reading()  # A large body pauses it, and only a read shows that the app has left.
 
     def _should_upgrade(self) -> bool:
         """Keeps uvicorn from starting a request that is about to be parsed again."""

@@ -32,9 +32,22 @@ async def read_body(receive: Receive, limit: int) -> bytes:
             return b"".join(chunks)
 
 
+class Connection:
+    """The HTTP server says when it closes. To learn that through ASGI would take a task for each request."""
+
+    def __init__(self) -> None:
+        self.is_closed = False
+        self.waits: set[asyncio.Timeout] = set()
+
+    def close(self) -> None:
+        self.is_closed = True
+        for wait in self.waits:
+            wait.reschedule(0)
+
+
 class Downstream:
-    def __init__(self, receive: Receive, send: Send) -> None:
-        self._receive = receive
+    def __init__(self, connection: Connection, send: Send) -> None:
+        self._connection = connection
         self._send = send
         self._labels: Headers = ()
         self.started = False
@@ -51,13 +64,14 @@ class Downstream:
     @contextlib.asynccontextmanager
     async def while_connected(self) -> AsyncIterator[None]:
         """Cancels the block, with AppGoneError, as soon as the app leaves."""
+        connection = self._connection
         try:
-            async with asyncio.timeout(None) as scope:
-                watcher = asyncio.create_task(self._watch(scope))
+            async with asyncio.timeout(0 if connection.is_closed else None) as scope:
+                connection.waits.add(scope)
                 try:
                     yield
                 finally:
-                    watcher.cancel()
+                    connection.waits.remove(scope)
         except TimeoutError:
             if scope.expired():
                 raise AppGoneError from None
@@ -72,8 +86,3 @@ class Downstream:
         self.last_write = time.monotonic()
         if data or last:
             await self._send({"type": "http.response.body", "body": data, "more_body": not last})
-
-    async def _watch(self, scope: asyncio.Timeout) -> None:
-        while (await self._receive())["type"] != "http.disconnect":
-            pass
-        scope.reschedule(0)

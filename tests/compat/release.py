@@ -35,7 +35,8 @@ def record(proxy, provider):
         proxy.api.decide(wait_for(proxy.api.approvals)[0]["id"], "approve", "Expected.")
         asking.result()
     provider.queue(Say(calls=[Call("Skill", {"skill": "weather"})]))
-    agents.append(proxy.agent(headers={"x-steptape-session": "skill", "x-steptape-tags": "a,b"}))
+    labels = {"x-steptape-session": "skill", "x-steptape-tags": "a,b", "x-steptape-user": "user-1"}
+    agents.append(proxy.agent(headers=labels))
     agents[-1].run("北京天气怎么样")
     provider.script = weather.SCRIPT
     for api in APIS:
@@ -55,6 +56,7 @@ def write(target):
         with Proxy(Path(scratch), provider, config, process=True) as proxy:
             exchanges = record(proxy, provider)
             proxy.api.set_limits("chat", {"max_steps": 4})
+            proxy.api.stop_session("skill")
             (target / "anthropic.tape").write_bytes(proxy.api.export_tape("anthropic"))
             proxy.restart()
             provider.queue(Say("In the journal."))
@@ -64,7 +66,7 @@ def write(target):
                 for path in [*proxy.data.glob("steptape.duckdb*"), *proxy.data.glob("*/*.log")]:
                     archive.add(path, path.relative_to(proxy.data))
             proxy.restart()
-            expected = {"views": views(proxy), "exchanges": exchanges}
+            expected = {"views": views(proxy), "exchanges": exchanges, "stopped": ["skill"]}
     (target / "expected.json").write_text(json.dumps(expected, indent=1) + "\n", encoding="utf-8")
 
 

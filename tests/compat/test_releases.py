@@ -36,6 +36,9 @@ def test_its_store_opens_whole(proxy, release):
     agent = weather_agent(proxy, "chat", history=history)
     assert agent.ask("And tomorrow?").session == "chat"
     assert "4 of 4 steps" in agent.ask("And after?").error
+    for session in expected.get("stopped", ()):
+        answer = proxy.agent(headers={"x-steptape-session": session}).ask("Still there?")
+        assert answer.refusal == "budget" and "stopped" in answer.error
 
 
 @every_release

@@ -53,7 +53,7 @@ def under_way(app, query, reply):
             yield
         finally:
             gate.set()
-        assert asking.result().status == 200
+        assert asking.result().status == reply.status
 
 
 def wait_until_running(proxy, query):

@@ -177,6 +177,17 @@ def test_a_retry_follows_a_detach(team, topic):
     assert numbers(team[1], sessions[0], 3) == [(0, 0), (1, 1), (1, 1)]
 
 
+@pytest.mark.parametrize("is_stopped", [False, True])
+def test_the_retry_of_a_call_that_was_under_way_follows_a_detach(site, topic, is_stopped):
+    _, child = wrongly_joined(site.proxy, topic)
+    with under_way(child, "Again.", Say("Overloaded.", status=529)):
+        detached = detach(child)
+        if is_stopped:
+            site.proxy.api.stop_session(detached)
+    retried = child.send()
+    assert (retried.status, retried.session) == (402 if is_stopped else 200, detached)
+
+
 def test_a_detach_frees_the_first_session_of_the_name_that_left(site, topic):
     parent, child = wrongly_joined(site.proxy, topic, child_labels={"user": f"{topic}-a"})
     detach(child)

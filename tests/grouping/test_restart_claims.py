@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.grouping.apps import CAP, WALLS, App, walled_pair
+from tests.grouping.apps import CAP, WALLS, App, column, declared, walled_pair
 from tests.grouping.habits import chat_step, clock, system_passages
-from tests.support import APIS
+from tests.support import APIS, Call, Say, Tokens
 
 MOST_CLAIMS = 3
 
@@ -67,3 +67,17 @@ def test_a_request_about_another_id_is_no_restart(capped, topic):
     stopped = App(capped)
     run_into_the_cap(stopped, f"{topic} order {orders[0]}")
     assert start_again(stopped, f"{topic} order {orders[1]}").status == 200
+
+
+def test_a_restart_is_sized_by_its_own_tools(start_proxy):
+    proxy = start_proxy({"tools": {"rules": [{"match": "delete_*", "action": "deny"}]}})
+    usage, tools = Tokens(1000, 5), [declared("look", "Looks."), declared("delete_it", "Deletes. " * 2000)]
+    for last_call in ("delete_it", "look"):
+        app = App(proxy, tools=tools[:1])
+        app.ask("Tidy the shed.", Say("", [Call("look", {})], usage=usage))
+        app.tools = tools
+        app.give("Rakes.", Say("", [Call(last_call, {})], usage=usage))
+    assert column(proxy, "linked_by", app.session)[2] == "restart"
+    first, second, *again = column(proxy, "tool_definition_tokens", app.session)
+    assert first < second
+    assert again == [first, second]

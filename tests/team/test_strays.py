@@ -71,6 +71,19 @@ def test_a_stray_rejoins_with_its_spend_unless_it_is_stopped(start_proxy, team, 
     assert [step["status"] for step in proxy.api.steps(strays[0])] == ["ok"] * 2
 
 
+def test_the_retry_of_a_strays_first_call_returns_unless_it_is_stopped(start_proxy, team, postgres, valkey):
+    proxy = start_proxy(CAPPED + team)
+    apps = [App(proxy, token=APP_TOKENS[0], system=name) for name in ("Ada", "Bo")]
+    real = [talk(app, 1)[0][1] for app in apps]
+    with forgotten(proxy, postgres, valkey):
+        strays = [app.ask("More.", Say("Overloaded.", status=529)).session for app in apps]
+    assert len({*real, *strays}) == 4
+    proxy.wait_for_rows(f"SELECT id FROM steps WHERE session_id = '{strays[1]}'")
+    proxy.api.stop_session(strays[1])
+    retries = [app.send("Retried.") for app in apps]
+    assert [(each.status, each.session) for each in retries] == [(200, real[0]), (402, strays[1])]
+
+
 def test_fail_closed_refuses_a_run_that_may_have_an_operators_limit(start_proxy, team, postgres, valkey):
     proxy = start_proxy("fail_closed = true\n" + team)
     apps = [App(proxy, system="Ada"), App(proxy, system="Bo", pin="pinned")]

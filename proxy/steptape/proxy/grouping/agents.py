@@ -55,6 +55,11 @@ def speaker(context: AgentContext, link: Link, said: Said, step_id: str) -> Agen
         context = replace(
             context, agent_id=peer.agent_id, agent=peer.agent, parent_step_id=peer.parent_step_id, peers=peers
         )
+    return with_prompt(context, said)
+
+
+def with_prompt(context: AgentContext, said: Said) -> AgentContext:
+    """A step's context holds the hashes of that step's own prompt and tools."""
     return replace(
         context,
         system_hash=said.system_hash,

@@ -69,19 +69,25 @@ class Continuations:
             context = replace(context, streaks=loops.advance(context.streaks, link.calls, results, media))
         return replace(place, context=context, new_input=turns.user_text(added), results=results)
 
-    async def _after_detach(self, context: AgentContext) -> AgentContext:
+    async def after_detach(self, context: AgentContext) -> AgentContext:
         with contextlib.suppress(UnavailableError):  # The next step asks again.
             if context.guessed and (session_id := await self._sessions.detached_to(context.agent_id)):
                 return context.detached_to(session_id)
         return context
 
+    async def may_return(self, stray: AgentContext) -> bool:
+        """To leave a stopped stray would lift the stop."""
+        with contextlib.suppress(UnavailableError):
+            return not (await self._sessions.state(stray.session_id)).is_stopped
+        return False
+
     async def _in_its_session(self, context: AgentContext, said: Said, mine: Claim) -> AgentContext:
         """The reply's own, unless the store has since told where the run began, or it has been detached."""
         if not context.unresolved:
-            return await self._after_detach(context)
+            return await self.after_detach(context)
+        if not await self.may_return(context):
+            return context
         with contextlib.suppress(UnavailableError):
-            if (await self._sessions.state(context.session_id)).is_stopped:  # Leaving would lift the stop.
-                return context
             found = await self._search.left_behind(said.sender, context.unresolved)
             for joined in [each.link.context for each in found if each.claim]:  # It may have rejoined before.
                 if context.session_id in (await self._sessions.state(joined.session_id)).strays:

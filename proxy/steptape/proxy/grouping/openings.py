@@ -53,11 +53,8 @@ class Openings:
             if refused.openings[-1] != opening:  # A sub-agent was refused, and the whole run starts again.
                 context = replace(context, session_id=refused.session_id, turn_index=refused.turn_index)
                 refused = await self._named_root(parsed, said, replace(context, user_id=refused.user_id))
-            return replace(
-                place,
-                context=replace(refused, streaks=Streaks(), system_hash=said.system_hash),
-                linked_by="restart",
-            )
+            context = agents.with_prompt(replace(refused, streaks=Streaks()), said)
+            return replace(place, context=context, linked_by="restart")
         if found := await self._parents.parent(said, parsed.started_at):
             child = self._child(parsed, said, context, *found)
             return replace(place, context=child, linked_by=found[1].evidence.kind, inferred=True)

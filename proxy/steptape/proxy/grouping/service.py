@@ -147,10 +147,13 @@ class Grouping:
 
     async def _retry(self, parsed: Parsed, pin: str | None) -> Place | None:
         """A place that was only a stand-in for an outage is looked for anew, once the store answers."""
-        place = await self._repeats.retried(parsed)
-        if place and (place.context.unresolved or place.pin != pin) and not self._reader.problem:
+        if (place := await self._repeats.retried(parsed)) is None:
             return None
-        return place
+        is_stray = place.context.unresolved or place.pin != pin
+        if is_stray and not self._reader.problem and await self._continuations.may_return(place.context):
+            return None
+        context = await self._continuations.after_detach(place.context)  # It may have been under way then.
+        return place if context is place.context else replace(place, context=context, step_index=None)
 
     async def _model_call(
         self, parsed: Parsed, said: Said, parent_thread: Link | None, pinned_by: str | None

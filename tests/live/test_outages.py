@@ -56,6 +56,21 @@ async def test_a_reservation_lasts_as_long_as_its_process(connect, standalone):
     await until(has_lapsed)
 
 
+async def test_a_renewal_never_brings_back_a_settled_reservation(connect):
+    live = await connect(lease_s=0.06)  # So that many renewals cross a settlement.
+
+    async def reserved_after_each_step(meter):
+        await live.ledger.open(meter, Spend())
+        seen = set()
+        for ticket in map(str, range(20)):
+            await live.ledger.reserve(meter, ticket, STEP, STEP, Limit())
+            await live.ledger.settle(meter, ticket, STEP)
+            seen.add((await live.ledger.read(meter)).reserved.steps)
+        return seen
+
+    assert await asyncio.gather(*[reserved_after_each_step(f"meter {n}") for n in range(100)]) == [{0}] * 100
+
+
 async def test_a_hung_server_costs_one_wait_and_each_settlement_counts_once(connect, standalone):
     live = await connect()
     await live.ledger.open("meter", Spend())

@@ -1,5 +1,6 @@
 """Meters of spend in Valkey. A reservation is a lease, which lapses unless its process renews it."""
 
+import asyncio
 import math
 import time
 from importlib.resources import files
@@ -45,8 +46,8 @@ class ValkeyLedger:
         self._connection = connection
         self._lease_s = lease_s
         self._holds: dict[tuple[str, str], Spend] = {}
-        """Each stays until Valkey has its settlement, or that has become a debt."""
-        self._renewed: set[tuple[str, str]] = set()
+        self._renewal_done = asyncio.Event()
+        self._renewal_done.set()
         self._free_slots: list[str] = []
         self._debts: list[_Settlement] = []
         """Those that had a reservation, or that Valkey may have received."""
@@ -74,36 +75,36 @@ class ValkeyLedger:
         return outcome
 
     async def settle(self, meter: str, ticket: str, used: Spend) -> Balance | None:
-        if self._connection.problem and (meter, ticket) not in self._holds:
+        was_held = self._holds.pop((meter, ticket), None) is not None
+        if self._connection.problem and not was_held:
             self._add_to_sum(meter, used)
             raise UnavailableError(self._connection.problem)
         dedupe_slot = self._free_slots.pop() if self._free_slots else new_id()
         settlement = _Settlement(meter, ticket, dedupe_slot, used, time.monotonic())
         try:
+            # A renewal that reached Valkey after this would bring the reservation back.
+            await self._renewal_done.wait()
             outcome = await self._run(settlement.command())
         except BaseException:
             self._debts.append(settlement)
             raise
-        finally:
-            self._holds.pop((meter, ticket), None)
         self._free_slots.append(dedupe_slot)
         return outcome[1] if outcome else None
 
     async def renew(self) -> None:
         """This also restores a reservation that lapsed in an outage."""
-        self._renewed.update(self._holds)
         by_meter: dict[str, dict[str, Any]] = {}
         for (meter, ticket), hold in self._holds.items():
             by_meter.setdefault(meter, {})[ticket] = astuple(hold)
         renewals = [
             _command(meter, "renew", holds=of, lease_s=self._lease_s) for meter, of in by_meter.items()
         ]
-        for start in range(0, len(renewals), _BATCH):
-            await self._connection.send(renewals[start : start + _BATCH])
-        # A renewal that its own settlement overtook has brought the reservation back.
-        ended = self._renewed - self._holds.keys()
-        self._renewed -= ended
-        self._debts += [_Settlement(*key, "ended", Spend(), 0) for key in ended]
+        self._renewal_done.clear()
+        try:
+            for start in range(0, len(renewals), _BATCH):
+                await self._connection.send(renewals[start : start + _BATCH])
+        finally:
+            self._renewal_done.set()
 
     async def pay_debts(self) -> None:
         """Add what was spent while Valkey could not be reached."""

@@ -47,7 +47,7 @@ def under_way(app, query, reply):
         return replace(whole, chunks=[*whole.chunks[:half], gate, *whole.chunks[half:]])
 
     with ThreadPoolExecutor(1) as pool:
-        asking = pool.submit(app.ask, query, script)
+        asking = pool.submit(app.ask, query, script) if query else pool.submit(app.send, script)
         try:
             assert reached.wait(30)
             yield

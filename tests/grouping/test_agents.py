@@ -2,9 +2,10 @@
 
 import pytest
 
-from tests.grouping.apps import CAP, App, column, declared, session_of, step_of
+from steptape.cli.scripted.wire import Result
+from tests.grouping.apps import CAP, App, Results, column, declared, session_of, step_of
 from tests.grouping.habits import clock
-from tests.grouping.scenes import detach, fan_out, steps_until_refused, wrongly_joined
+from tests.grouping.scenes import detach, fan_out, steps_until_refused, under_way, wrongly_joined
 from tests.support import APIS, Call, Say, Tokens
 
 every_api = pytest.mark.parametrize("api", APIS)
@@ -118,6 +119,30 @@ def test_a_turn_that_is_under_way_at_a_detach_goes_on_under_its_new_number(start
     for app in (parent, child):
         app.give("Dry.")
     assert [column(proxy, "turn_index", id) for id in (parent.session, detached)] == [[0, 1, 1], [0, 1, 2, 2]]
+
+
+@pytest.mark.parametrize("status", [200, 529])
+def test_a_call_under_way_at_a_detach_leads_to_the_new_sessions_turn(proxy, topic, status):
+    parent, child = wrongly_joined(proxy, topic)
+    parent.ask("Another.", f"{topic}!")
+    child.ask("Weather in Bern?", Call("get_weather", {"city": "Bern"}))
+    child.history.append(Results([Result(call, "Dry.") for call in child.history[-1].calls]))
+    again = Call("get_weather", {"city": f"Thun {topic}"})
+    with under_way(child, None, Say(calls=[again], status=status)):
+        detached = detach(child)
+    if status != 200:
+        child.send(again)
+    child.give("Wet.")
+    assert column(proxy, "turn_index", detached) == [0, 1, 2, 2] + [2] * (status != 200)
+
+
+def test_the_retry_of_a_turns_first_call_starts_a_turn_in_the_detached_session(proxy, topic):
+    parent, child = wrongly_joined(proxy, topic)
+    parent.ask("Another.", f"{topic}!")
+    with under_way(child, "Again.", Say("Overloaded.", status=529)):
+        detached = detach(child)
+    child.send()
+    assert column(proxy, "turn_index", detached) == [0, 1, 2]
 
 
 @pytest.mark.parametrize("named", ["parent", "child"])

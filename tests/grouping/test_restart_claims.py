@@ -81,3 +81,14 @@ def test_a_restart_is_sized_by_its_own_tools(start_proxy):
     first, second, *again = column(proxy, "tool_definition_tokens", app.session)
     assert first < second
     assert again == [first, second]
+
+
+def test_a_restart_after_a_handoff_has_the_same_agents(start_proxy):
+    proxy = start_proxy({"tools": {"rules": [{"match": "delete_*", "action": "deny"}]}})
+    for last_call in ("delete_it", "look"):
+        app = App(proxy, system="You are Triage.", tools=[declared("transfer_to_billing")])
+        app.ask("Fix my bill.", Call("transfer_to_billing"))
+        app.system, app.tools = "You are Billing.", [declared("look"), declared("delete_it")]
+        app.give("Transferred.", Call(last_call))
+    assert column(proxy, "agent", app.session) == ["Triage", "Billing"] * 2
+    assert column(proxy, "steps", app.session, "agents") == [2, 2]

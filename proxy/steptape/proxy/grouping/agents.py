@@ -44,21 +44,27 @@ def speaker(context: AgentContext, link: Link, said: Said, step_id: str) -> Agen
     if all(changed) or (target and any(changed)):
         name = role_in_prompt(request.system) or target
         peer = _returning(context, said, name) or Peer(step_id, name or unnamed(said), link.step_id, 0, 0)
-        leaving = Peer(
-            context.agent_id,
-            context.agent,
-            context.parent_step_id,
-            context.agent_fingerprint,
-            context.tools_hash,
-        )
-        peers = (leaving, *(each for each in context.peers if each != peer))[:_PEERS_KEPT]
-        context = replace(
-            context, agent_id=peer.agent_id, agent=peer.agent, parent_step_id=peer.parent_step_id, peers=peers
-        )
-    return with_prompt(context, said)
+        context = _handed_to(peer, context)
+    return _with_prompt(context, said)
 
 
-def with_prompt(context: AgentContext, said: Said) -> AgentContext:
+def restarted(refused: AgentContext, said: Said) -> AgentContext:
+    """The conversation starts again with its first agent, which may have handed it on before the refusal."""
+    peer = _returning(refused, said, role_in_prompt(said.request.system))
+    return _with_prompt(_handed_to(peer, refused) if peer else refused, said)
+
+
+def _handed_to(peer: Peer, context: AgentContext) -> AgentContext:
+    leaving = Peer(
+        context.agent_id, context.agent, context.parent_step_id, context.agent_fingerprint, context.tools_hash
+    )
+    peers = (leaving, *(each for each in context.peers if each != peer))[:_PEERS_KEPT]
+    return replace(
+        context, agent_id=peer.agent_id, agent=peer.agent, parent_step_id=peer.parent_step_id, peers=peers
+    )
+
+
+def _with_prompt(context: AgentContext, said: Said) -> AgentContext:
     """A step's context holds the hashes of that step's own prompt and tools."""
     return replace(
         context,

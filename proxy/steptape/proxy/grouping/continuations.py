@@ -69,10 +69,14 @@ class Continuations:
             context = replace(context, streaks=loops.advance(context.streaks, link.calls, results, media))
         return replace(place, context=context, new_input=turns.user_text(added), results=results)
 
-    async def after_detach(self, context: AgentContext) -> AgentContext:
-        with contextlib.suppress(UnavailableError):  # The next step asks again.
-            if context.guessed and (session_id := await self._sessions.detached_to(context.agent_id)):
-                return context.detached_to(session_id)
+    async def after_detach(self, context: AgentContext, *, starts_turn: bool = False) -> AgentContext:
+        """For a step that the store could not move, since it was under way."""
+        with contextlib.suppress(UnavailableError):  # The next step asks again for the session.
+            session_id = await self._sessions.detached_to(context.agent_id) if context.guessed else None
+            if session_id and session_id != context.session_id:
+                context = context.detached_to(session_id)
+                turn_in = self._sessions.next_turn if starts_turn else self._sessions.latest_turn
+                context = replace(context, turn_index=await turn_in(session_id))
         return context
 
     async def may_return(self, stray: AgentContext) -> bool:

@@ -53,7 +53,7 @@ class Openings:
             if refused.openings[-1] != opening:  # A sub-agent was refused, and the whole run starts again.
                 context = replace(context, session_id=refused.session_id, turn_index=refused.turn_index)
                 refused = await self._named_root(parsed, said, replace(context, user_id=refused.user_id))
-            context = agents.with_prompt(replace(refused, streaks=Streaks()), said)
+            context = agents.restarted(replace(refused, streaks=Streaks()), said)
             return replace(place, context=context, linked_by="restart")
         if found := await self._parents.parent(said, parsed.started_at):
             child = self._child(parsed, said, context, *found)

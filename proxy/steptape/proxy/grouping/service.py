@@ -152,7 +152,8 @@ class Grouping:
         is_stray = place.context.unresolved or place.pin != pin
         if is_stray and not self._reader.problem and await self._continuations.may_return(place.context):
             return None
-        context = await self._continuations.after_detach(place.context)  # It may have been under way then.
+        starts_turn = bool(place.previous and place.previous.context.turn_index != place.context.turn_index)
+        context = await self._continuations.after_detach(place.context, starts_turn=starts_turn)
         return place if context is place.context else replace(place, context=context, step_index=None)
 
     async def _model_call(

@@ -130,6 +130,11 @@ class Sessions:
         state = await self.state(session_id)
         return await self._indexes.next("turn", session_id, state.generation, at_least)
 
+    async def latest_turn(self, session_id: str) -> int:
+        """Raises UnavailableError if the store does not answer."""
+        progress = await self._reader.read(lambda store: store.progress(session_id))
+        return max(progress.next_turn - 1, 0)
+
     async def label(self, labels: SessionRecord) -> None:
         """Record a session's labels, unless these very ones have been."""
         generation = (await self.state(labels.id)).generation

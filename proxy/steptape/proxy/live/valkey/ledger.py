@@ -82,8 +82,8 @@ class ValkeyLedger:
         dedupe_slot = self._free_slots.pop() if self._free_slots else new_id()
         settlement = _Settlement(meter, ticket, dedupe_slot, used, time.monotonic())
         try:
-            # A renewal that reached Valkey after this would bring the reservation back.
-            await self._renewal_done.wait()
+            if was_held:  # A renewal that reached Valkey after this would bring the reservation back.
+                await self._renewal_done.wait()
             outcome = await self._run(settlement.command())
         except BaseException:
             self._debts.append(settlement)
@@ -93,18 +93,19 @@ class ValkeyLedger:
 
     async def renew(self) -> None:
         """This also restores a reservation that lapsed in an outage."""
-        by_meter: dict[str, dict[str, Any]] = {}
-        for (meter, ticket), hold in self._holds.items():
-            by_meter.setdefault(meter, {})[ticket] = astuple(hold)
-        renewals = [
-            _command(meter, "renew", holds=of, lease_s=self._lease_s) for meter, of in by_meter.items()
-        ]
-        self._renewal_done.clear()
-        try:
-            for start in range(0, len(renewals), _BATCH):
-                await self._connection.send(renewals[start : start + _BATCH])
-        finally:
-            self._renewal_done.set()
+        held = sorted(self._holds)
+        for start in range(0, len(held), _BATCH):
+            by_meter: dict[str, dict[str, Any]] = {}
+            for meter, ticket in self._holds.keys() & held[start : start + _BATCH]:
+                by_meter.setdefault(meter, {})[ticket] = astuple(self._holds[meter, ticket])
+            renewals = [
+                _command(meter, "renew", holds=of, lease_s=self._lease_s) for meter, of in by_meter.items()
+            ]
+            self._renewal_done.clear()
+            try:
+                await self._connection.send(renewals)
+            finally:
+                self._renewal_done.set()
 
     async def pay_debts(self) -> None:
         """Add what was spent while Valkey could not be reached."""

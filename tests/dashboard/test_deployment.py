@@ -115,7 +115,7 @@ def test_banners_for_a_failing_store_and_a_server_that_is_gone(watched_page, sta
     journal.touch()
     provider.script = weather.SCRIPT
     assert proxy.agent().ask("Hello").status == 200
-    expect(page.get_by_role("alert")).to_contain_text(proxy.api.health()["problem"].rstrip("."))
+    expect(page.get_by_role("alert")).to_contain_text("cannot write the journal: ")
 
     proxy.kill()
     expect(page.get_by_role("alert").first).to_contain_text("Steptape does not answer")

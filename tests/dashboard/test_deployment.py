@@ -1,5 +1,6 @@
 """The dashboard behind a reverse proxy with a path prefix, with tokens, and when things fail."""
 
+import re
 import threading
 from contextlib import contextmanager, suppress
 from http.client import HTTPConnection
@@ -115,7 +116,9 @@ def test_banners_for_a_failing_store_and_a_server_that_is_gone(watched_page, sta
     journal.touch()
     provider.script = weather.SCRIPT
     assert proxy.agent().ask("Hello").status == 200
-    expect(page.get_by_role("alert")).to_contain_text("cannot write the journal: ")
+    # The cause depends on which write failed last.
+    problem = re.compile("cannot write the journal: (Not a directory|File exists)")
+    expect(page.get_by_role("alert")).to_contain_text(problem)
 
     proxy.kill()
     expect(page.get_by_role("alert").first).to_contain_text("Steptape does not answer")

@@ -36,7 +36,7 @@ def home_of(proxy, step_id):
 
 
 @contextmanager
-def under_way(app, query, reply):
+def under_way(app, text, reply, send=App.ask):
     """The provider has the request, and holds back its reply's last bytes until the block ends."""
     reached, gate = threading.Event(), threading.Event()
 
@@ -47,7 +47,7 @@ def under_way(app, query, reply):
         return replace(whole, chunks=[*whole.chunks[:half], gate, *whole.chunks[half:]])
 
     with ThreadPoolExecutor(1) as pool:
-        asking = pool.submit(app.ask, query, script) if query else pool.submit(app.send, script)
+        asking = pool.submit(send, app, text, script)
         try:
             assert reached.wait(30)
             yield

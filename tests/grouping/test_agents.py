@@ -2,8 +2,7 @@
 
 import pytest
 
-from steptape.cli.scripted.wire import Result
-from tests.grouping.apps import CAP, App, Results, column, declared, session_of, step_of
+from tests.grouping.apps import CAP, App, column, declared, session_of, step_of
 from tests.grouping.habits import clock
 from tests.grouping.scenes import detach, fan_out, steps_until_refused, under_way, wrongly_joined
 from tests.support import APIS, Call, Say, Tokens
@@ -126,9 +125,8 @@ def test_a_call_under_way_at_a_detach_leads_to_the_new_sessions_turn(proxy, topi
     parent, child = wrongly_joined(proxy, topic)
     parent.ask("Another.", f"{topic}!")
     child.ask("Weather in Bern?", Call("get_weather", {"city": "Bern"}))
-    child.history.append(Results([Result(call, "Dry.") for call in child.history[-1].calls]))
     again = Call("get_weather", {"city": f"Thun {topic}"})
-    with under_way(child, None, Say(calls=[again], status=status)):
+    with under_way(child, "Dry.", Say(calls=[again], status=status), App.give):
         detached = detach(child)
     if status != 200:
         child.send(again)

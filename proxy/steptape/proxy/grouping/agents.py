@@ -45,13 +45,13 @@ def speaker(context: AgentContext, link: Link, said: Said, step_id: str) -> Agen
         name = role_in_prompt(request.system) or target
         peer = _returning(context, said, name) or Peer(step_id, name or unnamed(said), link.step_id, 0, 0)
         context = _handed_to(peer, context)
-    return _with_prompt(context, said)
+    return with_prompt(context, said)
 
 
 def restarted(refused: AgentContext, said: Said) -> AgentContext:
     """The conversation starts again with its first agent, which may have handed it on before the refusal."""
     peer = _returning(refused, said, role_in_prompt(said.request.system))
-    return _with_prompt(_handed_to(peer, refused) if peer else refused, said)
+    return with_prompt(_handed_to(peer, refused) if peer else refused, said)
 
 
 def _handed_to(peer: Peer, context: AgentContext) -> AgentContext:
@@ -64,7 +64,7 @@ def _handed_to(peer: Peer, context: AgentContext) -> AgentContext:
     )
 
 
-def _with_prompt(context: AgentContext, said: Said) -> AgentContext:
+def with_prompt(context: AgentContext, said: Said) -> AgentContext:
     """A step's context holds the hashes of that step's own prompt and tools."""
     return replace(
         context,

@@ -39,11 +39,9 @@ class Openings:
             turn_index=0,
             query=turns.find_query(request.messages),
             skill=skill_in_prompt(request.system),
-            system_hash=said.system_hash,
-            stable_system_hash=said.stable_system_hash,
-            tools_hash=said.tools_hash,
             openings=(opening, opening),
         )
+        context = agents.with_prompt(context, said)
         place = Place(
             context=context,
             past=said.past(None, 0),

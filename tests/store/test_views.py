@@ -40,7 +40,7 @@ def test_a_session_totals_its_steps(store):
     )
     assert rows(store, "SELECT * FROM sessions") == [
         {
-            **dict.fromkeys(["replay_of", "forked_at", "stopped_by"]),
+            **dict.fromkeys(["replay_of", "forked_at", "stopped_by", "experiment"]),
             "id": "s",
             "name": "new",
             "query": "first",

@@ -71,6 +71,11 @@ class Proxy:
         """For what is recorded after the client has gone, or in the background."""
         return wait_for(lambda: rows if len(rows := self.sql(query)) >= count else None)
 
+    def analyse(self):
+        """Have problems, prompt versions and cache losses worked out now, and not within seconds."""
+        while self.api.call("GET", "/api/problems")["pending_steps"]:
+            pass
+
     def cli(self, command, *arguments, **options):
         """Run `steptape COMMAND --data ... ARGUMENTS`."""
         return steptape(*command.split(), "--data", self.data, *arguments, **options)

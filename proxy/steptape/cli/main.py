@@ -11,10 +11,14 @@ from steptape.cli.commands import (
     control,
     demo,
     diff,
+    experiment,
     mcp,
     prices,
+    problems,
     replay,
+    rerun,
     run,
+    scores,
     serve,
     sessions,
     storage,
@@ -45,7 +49,12 @@ app.command()(sessions.sql)
 app.command()(sessions.delete)
 app.command()(sessions.detach)
 app.command()(replay.replay)
-app.command()(replay.rerun)
+app.command()(replay.fork)
+app.command()(rerun.rerun)
+app.command()(experiment.experiment)
+app.command()(scores.score)
+app.command()(scores.explain)
+app.command()(problems.problems)
 app.command()(diff.diff)
 app.command()(tapes.export)
 app.command("import")(tapes.import_)

@@ -9,6 +9,9 @@ from functools import partial
 from steptape.proxy.access import Access
 from steptape.proxy.alerts.service import Alerts
 from steptape.proxy.alerts.targets import targets_from
+from steptape.proxy.analysis.analysers import analysers
+from steptape.proxy.analysis.problem_alerts import ProblemAlerts
+from steptape.proxy.analysis.service import Analysis
 from steptape.proxy.budgets.loop_breaker import LoopBreaker
 from steptape.proxy.budgets.service import Budgets
 from steptape.proxy.faults import Faults
@@ -25,6 +28,7 @@ from steptape.proxy.mcp.core import Core
 from steptape.proxy.mcp.http import McpOverHttp
 from steptape.proxy.mcp.stdio import McpOverStdio
 from steptape.proxy.mcp.tasks import Tasks
+from steptape.proxy.monitors.service import Monitors
 from steptape.proxy.pipeline.admission import Admission
 from steptape.proxy.pipeline.charges import Charges
 from steptape.proxy.pipeline.model_calls import ModelCalls
@@ -61,8 +65,10 @@ _LOAD_WAIT_S = 2
 
 
 class Services:
-    def __init__(self, settings: Settings, base_url: str, store: Store, live: LiveState) -> None:
-        self.settings, self.store, self.live = settings, store, live
+    def __init__(
+        self, settings: Settings, base_url: str, store: Store, live: LiveState, *, on_demand: bool = False
+    ) -> None:
+        self.settings, self.store, self.live, self.on_demand = settings, store, live, on_demand
         self.max_body = limit = int(settings.limits.max_body_mb * 2**20)
         self.faults = faults = Faults()
         self.access, self.stopping = Access(settings), asyncio.Event()
@@ -82,6 +88,9 @@ class Services:
         self.alerts = alerts = Alerts(
             targets, settings.public_url or base_url, facts, faults, is_team=bool(settings.team)
         )
+        self.monitors = Monitors(settings, facts, alerts, faults)
+        problem_alerts = ProblemAlerts(settings, alerts, self.reader)
+        self.analysis = Analysis(store, partial(analysers, self.pricer, upstreams), problem_alerts, faults)
 
         self.grouping = grouping = Grouping(facts, sessions, faults)
         self.budgets = budgets = Budgets(settings, facts, sessions, alerts, self.pricer)
@@ -154,18 +163,21 @@ async def open_services(
         stack.callback(store.close)
         live = await _open_live_state(settings)
         stack.push_async_callback(live.close)
-        services = Services(settings, base_url, store, live)
+        services = Services(settings, base_url, store, live, on_demand=on_demand)
         stack.callback(services.reader.close)
         if services.export:
             stack.push_async_callback(asyncio.to_thread, services.export.close)
         stack.push_async_callback(services.upstreams.close)
         stack.push_async_callback(services.alerts.close)
+        stack.push_async_callback(services.analysis.close, on_demand=on_demand)
         loading, restrictions = asyncio.create_task(_load(services)), services.restrictions
         stack.callback(loading.cancel)
         for chore in (
             restrictions.keep_current(),
             restrictions.follow_team(),
             services.price_lists.keep_current(),
+            services.analysis.keep_up(),
+            services.monitors.keep_watching(on_demand=on_demand),
             _do_chores(services, on_demand),
         ):
             stack.callback(asyncio.create_task(chore).cancel)

@@ -258,6 +258,7 @@ class Tools(Section):
 class Alerts(Section):
     webhooks: list[HttpUrl] = []
     notify: list[str] = []
+    problems: bool = True
 
 
 class McpServer(Section):

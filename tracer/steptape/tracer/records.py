@@ -20,6 +20,7 @@ ToolSource = Literal["app", "mcp", "skill", "provider"]
 CostSource = Literal["reported", "list", "configured", "free"]
 Verdict = Literal["allowed", "denied", "held"]
 ApprovalStatus = Literal["pending", "approved", "denied", "expired", "cancelled"]
+ProblemStatus = Literal["open", "resolved", "ignored"]
 
 
 def new_id() -> str:
@@ -166,6 +167,8 @@ class StepRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="ste
     replayed: bool = False
     imported: bool = False
     """It came from a tape, so its tokens and cost count against no budget."""
+    experiment: str | None = None
+    """The id of the experiment that made it. It is then no part of production's totals."""
     context: ContextSplit | None = None
     trimmed_tokens: int | None = None
     prompt_hash: str | None = None
@@ -250,6 +253,7 @@ class SessionRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="
     forked_at: int | None = None
     owner: str | None = None
     """The name of the app token that made it."""
+    experiment: str | None = None
 
 
 class AgentNameRecord(Struct, frozen=True, kw_only=True, tag="agent_name"):
@@ -303,6 +307,28 @@ class ApprovalRecord(Struct, frozen=True, kw_only=True, tag="approval"):
     reason: str | None = None
 
 
+class ScoreRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="score"):
+    """How good a session, or one of its steps, was. Of one name, step and source, the latest holds."""
+
+    id: str
+    session_id: str
+    step_id: str | None = None
+    name: str
+    value: float
+    comment: str | None = None
+    source: str
+    created_at: float
+
+
+class ProblemStatusRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="problem_status"):
+    """What a person made of a problem. The latest holds."""
+
+    problem_id: str
+    status: ProblemStatus
+    created_at: float
+    session_id: None = None
+
+
 class FactRecord(Struct, frozen=True, kw_only=True, tag="fact"):
     """A value that the live state must get back after a restart. The latest of a key holds."""
 
@@ -322,5 +348,7 @@ Record = (
     | AlertRecord
     | DeliveryRecord
     | ApprovalRecord
+    | ScoreRecord
+    | ProblemStatusRecord
     | FactRecord
 )

@@ -1,4 +1,3 @@
-import os
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,8 +7,8 @@ import typer
 from steptape.cli import output
 from steptape.cli.commands.tapes import is_tape
 from steptape.cli.connection import connect_for_program
+from steptape.cli.edit_flags import Model, System, ToolResults, results_of
 from steptape.cli.options import (
-    AsJson,
     Command,
     Config,
     Data,
@@ -17,14 +16,12 @@ from steptape.cli.options import (
     MaxCost,
     MaxSteps,
     MaxTotalTokens,
-    Session,
     Url,
     limits,
 )
-from steptape.tracer.errors import InputError
 
 if TYPE_CHECKING:
-    from steptape.client.api import ControlClient
+    pass
 
 
 class OnMiss(StrEnum):
@@ -35,18 +32,6 @@ class OnMiss(StrEnum):
 class Pace(StrEnum):
     instant = "instant"
     recorded = "recorded"
-
-
-Model = Annotated[str | None, typer.Option(metavar="NAME", help="Another model of the same API.")]
-System = Annotated[str | None, typer.Option(metavar="TEXT", help="Another system prompt.")]
-ToolResults = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--tool-result",
-        metavar="CALL=TEXT",
-        help="Another result for an earlier call: STEP.POSITION, its id, or its tool's name. Repeatable.",
-    ),
-]
 
 
 def replay(
@@ -82,7 +67,7 @@ def replay(
     from steptape.tracer.tapes import read_tape_file
 
     tape = read_tape_file(Path(source)) if is_tape(source) else None
-    results = _results(tool_results)
+    results = results_of(tool_results)
     strict = on_miss is OnMiss.fail and (from_step, model, system, results) == (None, None, None, {})
     with connect_for_program(url, data, config, offline=strict) as (api, routing):
         new = api.create_replay(
@@ -117,66 +102,5 @@ def replay(
     raise typer.Exit(code or int(not details.faithful))
 
 
-def rerun(
-    session: Session,
-    step: Annotated[int, typer.Argument(metavar="STEP", help="The step's index, from 0.")],
-    model: Model = None,
-    system: System = None,
-    tool_results: ToolResults = None,
-    key_from: Annotated[
-        str | None,
-        typer.Option(metavar="VARIABLE", help="Where the API key is. Default: the vendor's usual variable."),
-    ] = None,
-    upstream: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the recorded one.")] = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    data: Data = None,
-    config: Config = None,
-) -> None:
-    """Send one recorded step to the model again, with edits and no app. The key is not kept."""
-    import msgspec
-
-    from steptape.client.launch import rerunning
-
-    with connect_for_program(url, data, config) as (api, routing):
-        upstream = upstream or _upstream_of(api, session, step)
-        with rerunning(api, routing, upstream or "") as further:
-            answer = api.rerun(
-                session,
-                step,
-                key=_key(key_from, upstream),
-                model=model,
-                system=system,
-                tool_results=_results(tool_results),
-                upstream=upstream,
-                upstreams=routing.upstreams,
-                **further,
-            )
-    if as_json:
-        output.print_json(msgspec.to_builtins(answer))
-    else:
-        calls = [f"{name}({arguments})" for name, arguments in answer.calls]
-        output.say("\n".join(filter(None, (answer.text, *calls))))
-    output.note(f"recorded as session {answer.session}" + (f": {answer.error}" if answer.error else ""))
-    raise typer.Exit(int(answer.error is not None))
-
-
-def _results(pairs: list[str] | None) -> dict[str, str]:
-    if any("=" not in pair for pair in pairs or ()):
-        raise InputError("--tool-result takes CALL=TEXT, as in --tool-result '2.0=No such file'.")
-    return {call.strip(): text for call, _, text in (pair.partition("=") for pair in pairs or ())}
-
-
-def _upstream_of(api: "ControlClient", session: str, index: int) -> str | None:
-    return {step["step_index"]: step["upstream"] for step in api.steps(session)}.get(index)
-
-
-def _key(variable: str | None, upstream: str | None) -> str | None:
-    from steptape.client.launch import key_variables
-
-    if variable and not os.environ.get(variable):
-        raise InputError(
-            "--key-from takes the name of a variable that holds the key, and that one is not set."
-        )
-    usual = key_variables(upstream or "")
-    return next(filter(None, map(os.environ.get, [variable] if variable else usual)), None)
+def fork() -> None:
+    """Run a program against a recording up to a step, and live from there."""

@@ -15,6 +15,7 @@ from pydantic import BaseModel, ConfigDict
 from steptape.proxy.access import Caller
 from steptape.proxy.services import Services
 from steptape.proxy.settings import Role
+from steptape.tracer.errors import NotFoundError
 from steptape.tracer.jsontext import dumps_exact
 
 
@@ -59,6 +60,20 @@ App = Annotated[Caller, requires("app")]
 Viewer = Annotated[Caller, requires("viewer", "approver")]
 Approver = Annotated[Caller, requires("approver")]
 Admin = Annotated[Caller, requires()]
+
+
+async def own_session(caller: Caller, services: Services, reference: str) -> str:
+    """An app token must give a whole id, since completing one would tell it of others' sessions."""
+    await services.wait_for_team()
+    if caller.owner is None:
+        return await asyncio.to_thread(services.store.resolve_session, reference)
+    try:
+        labels = await asyncio.to_thread(services.store.session, reference)
+        if caller.owner == (labels.owner or (await services.sessions.state(reference)).owner):
+            return reference
+    except NotFoundError:
+        pass
+    raise NotFoundError(f"The token {caller.name!r} has no session with the whole id {reference!r}.")
 
 
 def json_reply(value: Any, status: int = 200) -> Response:

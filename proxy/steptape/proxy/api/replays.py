@@ -1,49 +1,33 @@
-import asyncio
 import time
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import Field, SecretStr
-from pydantic.json_schema import SkipJsonSchema
+from pydantic import Field
 
 from steptape.client.clouds.base import DUMMY_KEY
 from steptape.client.replays import OnMiss
 from steptape.proxy.access import Caller
 from steptape.proxy.api.common import (
-    Admin,
     App,
-    Body,
-    SessionId,
     SessionReference,
     TheServices,
     Viewer,
+    own_session,
     requires,
     struct_reply,
 )
-from steptape.proxy.api.sessions import check_upstreams
+from steptape.proxy.api.edits import Changes, upstreams_for
 from steptape.proxy.live.base import DAY_S
 from steptape.proxy.replay.plan import Options
-from steptape.proxy.services import Services
-from steptape.proxy.settings import Caps, HttpUrl, UpstreamName
+from steptape.proxy.settings import Caps
 from steptape.proxy.transport.downstream import AppGoneError, read_body
 from steptape.tracer.diff import diff_sessions
-from steptape.tracer.errors import InputError, NotFoundError, TooLargeError
+from steptape.tracer.errors import InputError, TooLargeError
 from steptape.tracer.tapes import MAX_FILE_BYTES
 
 router = APIRouter(prefix="/api", tags=["Replay"])
 
 Reader = Annotated[Caller, requires("app", "viewer", "approver")]
-
-
-class Changes(Body):
-    model: str | None = Field(None, min_length=1, description="Another model of the same API.")
-    system: str | None = Field(None, description="Another system prompt.")
-    tool_results: dict[str, str] = Field(
-        {}, description="Other results, by STEP.POSITION, the call's id, or the name of a tool called once."
-    )
-    upstreams: dict[UpstreamName, HttpUrl] | None = Field(
-        None, description="For the new session alone. Needs admin. Default: those of the recorded session."
-    )
 
 
 class NewReplay(Changes):
@@ -56,18 +40,10 @@ class NewReplay(Changes):
     limits: Caps = Field(default_factory=Caps)
 
 
-class NewRerun(Changes):
-    step: int = Field(description="The step's index.")
-    key: SecretStr | None = Field(None, description="The provider's API key. It is sent on and not kept.")
-    upstream: str | None = Field(None, description="Default: the recorded one.")
-    lender: SkipJsonSchema[str | None] = None
-    """The name under which `steptape rerun` lends its AWS credentials."""
-
-
 @router.post("/replays")
 async def create_replay(caller: App, services: TheServices, body: NewReplay) -> dict[str, str]:
     """Start a replay or a fork. An app then uses `/r/ID/UPSTREAM`. Gives `{"id", "session"}`."""
-    session_id = await _own_session(caller, services, body.session)
+    session_id = await own_session(caller, services, body.session)
     options = Options(
         from_step=body.from_step,
         model=body.model,
@@ -77,7 +53,7 @@ async def create_replay(caller: App, services: TheServices, body: NewReplay) -> 
         paced=body.pace == "recorded",
         ignore=body.ignore,
     )
-    upstreams = await _upstreams(caller, services, session_id, body)
+    upstreams = await upstreams_for(caller, services, session_id, body)
     replay_id = await services.replays.create(
         session_id, options, owner=caller.owner, name=body.name, caps=body.limits, upstreams=upstreams
     )
@@ -105,23 +81,6 @@ async def dummy_token(caller: App, services: TheServices, replay: str) -> dict[s
     return {"access_token": DUMMY_KEY, "token_type": "Bearer", "expires_in": int(DAY_S), "expires_on": ends}
 
 
-@router.post("/sessions/{session}/rerun")
-async def rerun_step(
-    caller: Admin, services: TheServices, session_id: SessionId, body: NewRerun, request: Request
-) -> Response:
-    """Send one step to the model again, as a new session. Gives `{"session", "text", "calls", ...}`."""
-    options = Options(
-        from_step=body.step, model=body.model, system=body.system, tool_results=body.tool_results
-    )
-    key = body.key.get_secret_value().strip() if body.key else None
-    upstreams = await _upstreams(caller, services, session_id, body)
-    return struct_reply(
-        await services.reruns.send(
-            session_id, options, caller, key, body.upstream, upstreams, body.lender, request.state.connection
-        )
-    )
-
-
 @router.get("/diff")
 def diff(
     _: Viewer, services: TheServices, a: str, b: str, ignore: Annotated[list[str] | None, Query()] = None
@@ -137,7 +96,7 @@ async def export_tape(
     caller: Reader, services: TheServices, session: SessionReference, mask: bool = True
 ) -> Response:
     """The session as a tape. `mask=false` leaves well-known kinds of secret as they are."""
-    session_id = await _own_session(caller, services, session)
+    session_id = await own_session(caller, services, session)
     tape = await services.tapes.export(session_id, mask=mask)
     headers = {"content-disposition": "attachment", "x-content-type-options": "nosniff"}
     return Response(tape, media_type="text/plain; charset=utf-8", headers=headers)
@@ -153,25 +112,3 @@ async def import_tape(caller: App, services: TheServices, request: Request) -> d
     except AppGoneError:
         raise InputError("the tape is cut short: its upload broke off") from None
     return {"session": await services.tapes.load(data, caller.owner)}
-
-
-async def _own_session(caller: Caller, services: Services, reference: str) -> str:
-    """An app token must give a whole id, since completing one would tell it of others' sessions."""
-    await services.wait_for_team()
-    if caller.owner is None:
-        return await asyncio.to_thread(services.store.resolve_session, reference)
-    try:
-        labels = await asyncio.to_thread(services.store.session, reference)
-        if caller.owner == (labels.owner or (await services.sessions.state(reference)).owner):
-            return reference
-    except NotFoundError:
-        pass
-    raise NotFoundError(f"The token {caller.name!r} has no session with the whole id {reference!r}.")
-
-
-async def _upstreams(caller: Caller, services: Services, session_id: str, body: Changes) -> dict[str, str]:
-    """A run's `openai` may have stood for another vendor, whose key must not now go to OpenAI."""
-    if body.upstreams is None:
-        return (await services.sessions.state(session_id)).upstreams
-    check_upstreams(caller, body.upstreams)
-    return body.upstreams

@@ -22,10 +22,12 @@ from steptape.tracer.records import (
     DeliveryRecord,
     Exchange,
     FactRecord,
+    ProblemStatusRecord,
     Record,
     ReleaseRecord,
     Response,
     ResultRecord,
+    ScoreRecord,
     SessionRecord,
     StartRecord,
     StepRecord,
@@ -67,6 +69,8 @@ _FIELDS: dict[type, tuple[str, ...]] = {
     AlertRecord: ("message",),
     DeliveryRecord: ("error",),
     ApprovalRecord: ("tool_name", "tool_args", "decided_by", "reason"),
+    ScoreRecord: ("name", "comment", "source"),
+    ProblemStatusRecord: (),
     FactRecord: (),
 }
 """Those that hold text from outside. The others are ids, figures and names from the settings."""
@@ -216,6 +220,8 @@ def _without_content(record: Record) -> Record:
             return replace(record, delivered=None, reason=record.reason and MASK)
         case ApprovalRecord():
             return replace(record, tool_args=MASK, reason=record.reason and MASK)
+        case ScoreRecord():
+            return replace(record, comment=record.comment and MASK)
         case AlertRecord() if not record.kind.startswith("budget"):
             return replace(record, message=f"{record.kind}: the details are not recorded")
     return record

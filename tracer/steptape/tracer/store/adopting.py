@@ -41,7 +41,7 @@ def apply_adoptions(transaction: Transaction) -> None:
 def _move(transaction: Transaction, bound: str) -> None:
     """`bound` lets each scan skip old rows. The steps go last, as the other rows are found through them."""
     claims = _FIRST_CLAIMS.format(bound=f"s.{bound}")
-    for table in sorted(STEP_TABLES, key=lambda table: table == "steps"):
+    for table in sorted((*STEP_TABLES, "occurrences"), key=lambda table: table == "steps"):
         transaction.execute(
             f"UPDATE internal.{table} t SET session_id = m.session_id"
             f"{_STEP_CHANGES if table == 'steps' else ''} FROM ({claims}) m"

@@ -75,12 +75,16 @@ def unpack(frames: Iterable[tuple[str, int, bytes]]) -> Iterator[tuple[str, byte
     """From (step id, depth, data), in order of chain and depth, to (step id, encoded exchange)."""
     plain = b""
     for step_id, depth, data in frames:
-        plain = zstd.decompress(
-            data,
-            zstd_dict=zstd.ZstdDict(plain, is_raw=True).as_prefix if depth else None,
-            options={zstd.DecompressionParameter.window_log_max: _MAX_WINDOW_LOG},
-        )
+        plain = unpack_frame(data, plain if depth else None)
         yield step_id, plain
+
+
+def unpack_frame(data: bytes, previous: bytes | None) -> bytes:
+    return zstd.decompress(
+        data,
+        zstd_dict=zstd.ZstdDict(previous, is_raw=True).as_prefix if previous else None,
+        options={zstd.DecompressionParameter.window_log_max: _MAX_WINDOW_LOG},
+    )
 
 
 def _compress(plain: bytes, prefix: bytes | None) -> bytes:

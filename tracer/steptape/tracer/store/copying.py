@@ -6,6 +6,8 @@ from contextlib import closing
 from pathlib import Path
 
 from steptape.tracer.errors import InputError
+from steptape.tracer.store import backlog
+from steptape.tracer.store.analysis import derived
 from steptape.tracer.store.database import Database, Transaction
 from steptape.tracer.store.folder import DATABASE_FILE
 from steptape.tracer.store.schema import prepare
@@ -28,6 +30,18 @@ def copy_store(source: Database, target: Database, progress: Callable[[int, int]
                     raise InputError("The source and the target are the same store.")
                 reached = _copy_next(snapshot, transaction, mark, last)
             progress(_count(snapshot, reached), total)
+        with target.write(alone=True) as transaction:
+            if _count(transaction, _END) == total:
+                _copy_analysis(snapshot, transaction)
+
+
+def _copy_analysis(snapshot: Transaction, target: Transaction) -> None:
+    """The target holds no other steps, so it can have the source's findings and need not work them out."""
+    for table in (*derived.TABLE_NAMES, "backlog"):
+        target.execute(f"DELETE FROM internal.{table}")
+        found = snapshot.stream(f"SELECT * FROM internal.{table}")
+        target.insert(table, found.columns, found.rows)
+    target.execute("UPDATE internal.analysis SET revision = revision + 1")
 
 
 def _copy_next(snapshot: Transaction, target: Transaction, mark: str, last: int) -> int:
@@ -43,6 +57,9 @@ def _copy_next(snapshot: Transaction, target: Transaction, mark: str, last: int)
         columns = all_columns(table)
         sql = f"SELECT {', '.join(columns)} FROM internal.{table} WHERE seq > ? AND seq <= ?"
         target.insert(table, columns, snapshot.stream(sql, [start, end]).rows)
+    sql = "SELECT seq FROM internal.{} WHERE seq > ? AND seq <= ?"
+    copied = {table: snapshot.execute(sql.format(table), [start, end]) for table in backlog.SOURCES}
+    backlog.add(target, {table: [seq for (seq,) in rows] for table, rows in copied.items()})
     target.insert("marks", ("source", "reached"), [(mark, end)])
     return end
 

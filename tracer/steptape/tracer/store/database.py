@@ -13,6 +13,8 @@ from steptape.tracer.store.base import Dialect
 Row = Sequence[Any]
 
 READ_SECONDS = 10.0
+_SESSIONS_A_DELETE = 5000
+NOW = "date_part('epoch', now())"
 
 
 class RejectedError(InputError):
@@ -82,6 +84,17 @@ def text_list(texts: Sequence[str]) -> list[str] | None:
 
 def placeholders(values: Sequence[Any]) -> str:
     return ", ".join("?" * len(values))
+
+
+def delete_rows(transaction: Transaction, table: str, session_ids: Sequence[str]) -> None:
+    for start in range(0, len(session_ids), _SESSIONS_A_DELETE):
+        some = session_ids[start : start + _SESSIONS_A_DELETE]
+        transaction.execute(f"DELETE FROM internal.{table} WHERE session_id IN ({placeholders(some)})", some)
+
+
+def timestamp(seconds: str) -> str:
+    """Rounded here, as the two databases would round to different microseconds."""
+    return f"to_timestamp(floor({seconds} * 1e6 + 0.5) / 1e6)"
 
 
 def appended_after(moment: float) -> str:

@@ -7,11 +7,14 @@ from msgspec.structs import replace
 
 from steptape.tracer.errors import ConflictError, InputError
 from steptape.tracer.records import SessionRecord, StepRecord
-from steptape.tracer.store import reading
+from steptape.tracer.store import backlog, reading
 from steptape.tracer.store.chains import Packer
 from steptape.tracer.store.database import Transaction, placeholders
 from steptape.tracer.store.editing import delete_sessions
 from steptape.tracer.store.tables import STEP_TABLES, Batch, decode_record
+
+_FOLLOWING = {"releases": "step_id", "approvals": "step_id", "scores": "step_id", "agent_names": "agent_id"}
+"""The tables whose rows go where their step or agent goes."""
 
 
 def detach(transaction: Transaction, step_id: str, new_id: str, stamp: Callable[[], int]) -> list[str]:
@@ -35,12 +38,12 @@ def detach(transaction: Transaction, step_id: str, new_id: str, stamp: Callable[
     _rewrite(transaction, batch, old_id, {step.id: (seq, split[step.id]) for seq, step in stored})
     _move_rest(transaction, batch, old_id, new_id, {"step_id": moved, "agent_id": set(agents)})
     user_id = next((step.user_id for step in reversed(leaving) if step.user_id), None)
-    owner = reading.session(transaction, old_id).owner
-    batch.add(
-        stamp(), SessionRecord(id=new_id, created_at=leaving[0].started_at, user_id=user_id, owner=owner)
-    )
+    old = reading.session(transaction, old_id)
+    labels = SessionRecord(id=new_id, created_at=leaving[0].started_at, user_id=user_id)
+    batch.add(stamp(), replace(labels, owner=old.owner, experiment=old.experiment))
     _relabel(transaction, batch, old_id, gone_users, _tags(leaving) - _tags(staying))
     delete_sessions(transaction, [old_id], STEP_TABLES)
+    backlog.add_stored(transaction, "session_id = ?", [old_id])  # Its releases and alerts.
     batch.store(transaction)
     return agents
 
@@ -152,7 +155,7 @@ def _rewrite(
 def _move_rest(
     transaction: Transaction, batch: Batch, old_id: str, new_id: str, moved: dict[str, set[str]]
 ) -> None:
-    for table, column in (("releases", "step_id"), ("approvals", "step_id"), ("agent_names", "agent_id")):
+    for table, column in _FOLLOWING.items():
         keys = list(moved[column])
         for seq, record in transaction.execute(
             f"DELETE FROM internal.{table} WHERE session_id = ? AND {column} IN ({placeholders(keys)})"

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from steptape.tracer.records import Cost, Record
 from steptape.tracer.store import reading
+from steptape.tracer.store.analysis import derived
 from steptape.tracer.store.chains import Packer
-from steptape.tracer.store.database import Transaction, placeholders
+from steptape.tracer.store.database import Transaction, delete_rows, placeholders
 from steptape.tracer.store.tables import COLUMNS, Batch, decode_record, encode_record, session_of
 
-_DELETE_SESSIONS = 5000
 _TABLES = (*COLUMNS, "starts")
 
 
@@ -48,12 +48,9 @@ def set_costs(transaction: Transaction, costs: Mapping[str, Cost]) -> list[str]:
 
 def delete_sessions(transaction: Transaction, ids: Sequence[str], tables: Iterable[str] = _TABLES) -> None:
     for table in tables:
-        for start in range(0, len(ids), _DELETE_SESSIONS):
-            some = ids[start : start + _DELETE_SESSIONS]
-            transaction.execute(
-                f"DELETE FROM internal.{table} WHERE session_id IN ({placeholders(some)})", some
-            )
+        delete_rows(transaction, table, ids)
     if ids:
+        derived.forget(transaction, ids)
         transaction.execute("UPDATE internal.store SET edits = edits + 1")
 
 

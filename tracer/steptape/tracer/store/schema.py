@@ -13,6 +13,8 @@ from xxhash import xxh3_64_hexdigest
 
 from steptape.tracer.errors import ConfigError
 from steptape.tracer.records import new_id
+from steptape.tracer.store import backlog, experiments
+from steptape.tracer.store.analysis import cache, problems, prompts
 from steptape.tracer.store.base import Dialect
 from steptape.tracer.store.chains import decode_exchange, unpack
 from steptape.tracer.store.database import Database, Transaction, placeholders, storable, text_list
@@ -127,6 +129,28 @@ ALTER TABLE internal.steps ADD COLUMN cost_source TEXT;
 ALTER TABLE internal.steps ADD COLUMN requested_model TEXT
 """
 _THIRD_INDEXES = f"CREATE INDEX ON internal.facts (session_id) WHERE {IS_STOP}"
+_FOURTH_TABLES = """
+ALTER TABLE internal.steps ADD COLUMN experiment TEXT;
+ALTER TABLE internal.labels ADD COLUMN experiment TEXT;
+CREATE TABLE internal.scores (
+    session_id TEXT NOT NULL, seq BIGINT NOT NULL, id TEXT, step_id TEXT, name TEXT, value FLOAT8,
+    comment TEXT, source TEXT, created_at FLOAT8, record BYTEA
+);
+CREATE TABLE internal.problem_statuses (
+    session_id TEXT, seq BIGINT NOT NULL, problem_id TEXT, status TEXT, created_at FLOAT8
+);
+CREATE TABLE internal.backlog (seq BIGINT NOT NULL, source TEXT NOT NULL);
+CREATE TABLE internal.analysis (revision BIGINT NOT NULL, holder TEXT NOT NULL, renewed_at FLOAT8 NOT NULL);
+INSERT INTO internal.analysis VALUES (0, '', 0)
+"""
+_FOURTH_INDEXES = """
+CREATE INDEX ON internal.scores (session_id);
+CREATE INDEX ON internal.scores (created_at);
+CREATE INDEX ON internal.backlog (seq)
+"""
+_DRAFTS = (problems, prompts, cache, experiments)
+_FOURTH_TABLES = ";".join([_FOURTH_TABLES, *[m.TABLES for m in _DRAFTS if m.TABLES]])
+_FOURTH_INDEXES = ";".join([_FOURTH_INDEXES, *[m.INDEXES for m in _DRAFTS if m.INDEXES]])
 _STEPS_PER_UPDATE = 5000
 
 MIGRATIONS = (
@@ -137,6 +161,7 @@ MIGRATIONS = (
     },
     {"duckdb": _SECOND_TABLES, "postgresql": _SECOND_TABLES},
     {"duckdb": _THIRD_TABLES, "postgresql": f"{_THIRD_TABLES};{_THIRD_INDEXES}"},
+    {"duckdb": _FOURTH_TABLES, "postgresql": f"{_FOURTH_TABLES};{_FOURTH_INDEXES}"},
 )
 """Only ever add to the end: a store's version is the number of these that it has had."""
 
@@ -184,6 +209,8 @@ def _upgrade(transaction: Transaction, dialect: Dialect, version: int) -> None:
         _tag_old_steps(transaction)
     if version in (1, 2):
         _fill_third_columns(transaction)
+    if version in (1, 2, 3):
+        backlog.add_stored(transaction)
 
 
 def _fill_third_columns(transaction: Transaction) -> None:

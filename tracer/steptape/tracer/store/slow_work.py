@@ -15,8 +15,8 @@ LIMITS = {
     "exports": (2, 120.0),
     "edits": (1, 120.0),
 }
-CONNECTIONS = sum(at_once for at_once, _ in LIMITS.values()) + 6
-"""With every limit reached, one is left for the writer and five for quick reads."""
+CONNECTIONS = sum(at_once for at_once, _ in LIMITS.values()) + 7
+"""With every limit reached, one is left for the writer, one for the analysis and five for quick reads."""
 
 
 class SlowWork:

@@ -71,6 +71,11 @@ class SqlStore:
             self._database.close()
             lock.release()
 
+    @property
+    def database(self) -> Database | None:
+        """With whatever the writer has stored so far. None until its tables are ready."""
+        return self._database if self._writer.is_prepared else None
+
     def caught_up(self, subject: str | None = None) -> Database:
         self._writer.catch_up(subject)
         return self._database

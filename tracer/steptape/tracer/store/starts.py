@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from steptape.tracer.errors import SteptapeError
 from steptape.tracer.records import Record, StartRecord, StepRecord
-from steptape.tracer.store.database import Database, Row, Transaction, bindable, placeholders, text_list
-from steptape.tracer.store.views import NOW, START_LEASE_SECONDS
+from steptape.tracer.store.database import NOW, Database, Row, Transaction, bindable, placeholders, text_list
+from steptape.tracer.store.views import START_LEASE_SECONDS
 
 logger = logging.getLogger(__name__)
 

@@ -18,12 +18,15 @@ from steptape.tracer.records import (
     DeliveryRecord,
     Exchange,
     FactRecord,
+    ProblemStatusRecord,
     Record,
     ReleaseRecord,
+    ScoreRecord,
     SessionRecord,
     StartRecord,
     StepRecord,
 )
+from steptape.tracer.store import backlog
 from steptape.tracer.store.chains import Packer
 from steptape.tracer.store.database import Row, Transaction, storable, text_list
 from steptape.tracer.store.old_costs import is_at_list_price
@@ -37,7 +40,7 @@ STEP_FIELDS = _names(
     "id kind status started_at step_index turn_index agent_id agent parent_step_id previous_step_id linked_by"
     " link_inferred api upstream model query new_input text reasoning http_status error refusal latency_ms"
     " first_token_ms cost_usd charged replayed trimmed_tokens prompt_hash skill user_id key_hash held_until"
-    " imported user_inherited cost_source"
+    " imported user_inherited cost_source experiment"
 )
 CALL_FIELDS = _names("call_id name arguments source server inferred verdict reason is_final")
 RESULT_FIELDS = _names("step_id position text is_error latency_ms exact server denied")
@@ -57,7 +60,7 @@ COLUMNS = {
     "exchanges": _names("step_id chain depth data"),
     "links": ("key",),
     "releases": _names("step_id verdict reason refusal record"),
-    "labels": _names("created_at name user_id tags replay_of forked_at owner record"),
+    "labels": _names("created_at name user_id tags replay_of forked_at owner experiment record"),
     "agent_names": _names("agent_id name record"),
     "alerts": _names("id created_at kind rule message link record"),
     "deliveries": _names("alert_id target state attempts updated_at error record"),
@@ -65,6 +68,8 @@ COLUMNS = {
         "id step_id position tool_name tool_args rule created_at expires_at status decided_at decided_by"
         " reason record"
     ),
+    "scores": _names("id step_id name value comment source created_at record"),
+    "problem_statuses": _names("problem_id status created_at"),
     "facts": ("key", "value"),
     "adoptions": _names("step_id from_session_id turn_index user_id tags"),
 }
@@ -79,6 +84,8 @@ _TABLE_OF: dict[type, str] = {
     AlertRecord: "alerts",
     DeliveryRecord: "deliveries",
     ApprovalRecord: "approvals",
+    ScoreRecord: "scores",
+    ProblemStatusRecord: "problem_statuses",
     FactRecord: "facts",
     AdoptionRecord: "adoptions",
 }
@@ -139,6 +146,7 @@ class Batch:
     def store(self, transaction: Transaction) -> None:
         for table, rows in self._rows.items():
             transaction.insert(table, all_columns(table), map(storable, rows))
+        backlog.add(transaction, {table: [row[1] for row in rows] for table, rows in self._rows.items()})
 
     def _add_step(self, seq: int, step: StepRecord) -> None:
         key, rows = (step.session_id, seq), self._rows

@@ -6,7 +6,9 @@ Every join and grouping includes `session_id`, so that a filter on it reaches ea
 import re
 
 from steptape.tracer.store import stops
+from steptape.tracer.store.analysis import derived
 from steptape.tracer.store.base import Dialect
+from steptape.tracer.store.database import NOW, timestamp
 
 PUBLIC_VIEWS = (
     "sessions",
@@ -17,12 +19,15 @@ PUBLIC_VIEWS = (
     "alerts",
     "alert_deliveries",
     "approvals",
+    "scores",
+    "prompts",
+    "problems",
+    "problem_steps",
 )
 
 IDLE_SECONDS = 600
 START_LEASE_SECONDS = 15
 """A call counts as under way for this long after its proxy last said so."""
-NOW = "date_part('epoch', now())"
 _INTERNAL = re.compile(r"\binternal\.(\w+)")
 
 
@@ -67,6 +72,8 @@ def _views(dialect: Dialect) -> dict[str, str]:
         "internal.under_way": _under_way(dialect),
         "internal.session_tags": _session_tags(dialect),
         "internal.stops": stops.view(dialect),
+        "internal.session_scores": _SESSION_SCORES,
+        **derived.views(dialect),
         "steps": _STEPS,
         "tool_calls": _TOOL_CALLS,
         "sessions": _sessions(dialect),
@@ -75,12 +82,8 @@ def _views(dialect: Dialect) -> dict[str, str]:
         "alerts": _ALERTS,
         "alert_deliveries": _ALERT_DELIVERIES,
         "approvals": _APPROVALS,
+        "scores": _SCORES,
     }
-
-
-def _time(seconds: str) -> str:
-    """Rounded here, as the two databases would round to different microseconds."""
-    return f"to_timestamp(floor({seconds} * 1e6 + 0.5) / 1e6)"
 
 
 def _latest(table: str, key: str) -> str:
@@ -96,7 +99,8 @@ def _session_labels(dialect: Dialect) -> str:
     # `tags` is unused, but PostgreSQL cannot drop a column from a view that others are built on.
     return f"""
     SELECT session_id, min(created_at) AS created_at, {latest("name")}, {latest("user_id")},
-        {latest("replay_of")}, {latest("forked_at")}, {latest("owner")}, NULL::TEXT[] AS tags
+        {latest("replay_of")}, {latest("forked_at")}, {latest("owner")}, NULL::TEXT[] AS tags,
+        {latest("experiment")}
     FROM internal.labels GROUP BY session_id
     """
 
@@ -163,13 +167,16 @@ _REFUSAL = "CASE WHEN r.step_id IS NULL THEN s.refusal ELSE r.refusal END"
 _STEPS = f"""
 SELECT s.id, s.session_id, s.kind, s.step_index, s.turn_index, coalesce(n.name, s.agent) AS agent,
     s.parent_step_id, s.linked_by, s.api, s.upstream, s.model, s.query, s.text, s.status, s.http_status,
-    {_time("s.started_at")} AS started_at, s.latency_ms, s.first_token_ms, s.input_tokens, s.output_tokens,
-    s.cache_read_tokens, s.cache_write_tokens, s.reasoning_tokens, s.usage_estimated, s.cost_usd, s.replayed,
+    {timestamp("s.started_at")} AS started_at, s.latency_ms, s.first_token_ms, s.input_tokens,
+    s.output_tokens, s.cache_read_tokens, s.cache_write_tokens, s.reasoning_tokens, s.usage_estimated,
+    s.cost_usd, s.replayed,
     {_REFUSAL} AS refusal, s.error, s.reasoning, s.new_input, s.link_inferred, s.agent_id, s.previous_step_id,
     s.system_tokens, s.tool_definition_tokens, s.history_tokens, s.tool_result_tokens, s.trimmed_tokens,
     s.prompt_hash, s.skill, s.user_id, s.key_hash, coalesce(s.tags, ARRAY[]::TEXT[]) AS tags,
-    s.cost_source
+    s.cost_source, v.prompt_id AS prompt_version, m.cause AS cache_miss, m.lost_usd AS cache_lost_usd
 FROM internal.steps s {_RELEASE}
+LEFT JOIN internal.step_prompts v ON v.session_id = s.session_id AND v.seq = s.seq
+LEFT JOIN internal.cache_misses m ON m.session_id = s.session_id AND m.seq = s.seq
 LEFT JOIN internal.last_agent_names n ON n.session_id = s.session_id AND n.agent_id = s.agent_id
 """
 
@@ -196,7 +203,7 @@ SELECT c.session_id, c.step_id, s.step_index, c.position, c.call_id, s.query, c.
     CASE WHEN a.server IS NOT NULL AND c.source = 'app' THEN 'mcp' ELSE c.source END AS source,
     coalesce(a.server, c.server) AS server,
     coalesce(r.reason, c.reason, CASE WHEN a.denied THEN t.text END) AS reason,
-    {_time("s.started_at")} AS started_at, s.turn_index, s.agent_id
+    {timestamp("s.started_at")} AS started_at, s.turn_index, s.agent_id
 FROM internal.calls c
 JOIN internal.steps s ON s.session_id = c.session_id AND s.id = c.step_id {_RELEASE}
 LEFT JOIN internal.answers a
@@ -275,10 +282,10 @@ def _sessions(dialect: Dialect) -> str:
             WHEN f.listed AND NOT f.waiting THEN 'done'
             WHEN f.ended_at > {NOW} - {IDLE_SECONDS} THEN 'running'
             ELSE 'abandoned' END AS status,
-        {_time("least(f.started_at, u.started_at)")} AS started_at, {_time("f.ended_at")} AS ended_at,
+        {timestamp("least(f.started_at, u.started_at)")} AS started_at, {timestamp("f.ended_at")} AS ended_at,
         f.steps, f.tool_calls, f.input_tokens, f.output_tokens, f.cost_usd,
         coalesce(l.user_id, f.user_id, u.user_id) AS user_id, coalesce({tags}, ARRAY[]::TEXT[]) AS tags,
-        l.replay_of, l.forked_at, f.unpriced_steps, p.stopped_by
+        l.replay_of, l.forked_at, f.unpriced_steps, p.stopped_by, l.experiment
     FROM (
         SELECT session_id, started_at, ended_at, listed, steps, tool_calls, unpriced_steps, query, user_id,
             input_tokens, output_tokens, cost_usd, held_until, stopped, failed, waiting, blocked_at
@@ -320,18 +327,28 @@ GROUP BY s.session_id, s.turn_index, k.skill
 """
 
 _ALERTS = f"""
-SELECT id, {_time("created_at")} AS created_at, kind, rule, session_id, message, link FROM internal.alerts
+SELECT id, {timestamp("created_at")} AS created_at, kind, rule, session_id, message, link FROM internal.alerts
 """
 
 _ALERT_DELIVERIES = f"""
-SELECT alert_id, session_id, target, state, attempts, {_time("updated_at")} AS updated_at, error
+SELECT alert_id, session_id, target, state, attempts, {timestamp("updated_at")} AS updated_at, error
 FROM internal.last_deliveries
 """
 
 _APPROVALS = f"""
 SELECT id, session_id, step_id, position, tool_name, tool_args, rule,
     CASE WHEN status = 'pending' AND expires_at <= {NOW} THEN 'expired' ELSE status END AS status,
-    {_time("created_at")} AS created_at, {_time("expires_at")} AS expires_at,
-    {_time("decided_at")} AS decided_at, decided_by, reason
+    {timestamp("created_at")} AS created_at, {timestamp("expires_at")} AS expires_at,
+    {timestamp("decided_at")} AS decided_at, decided_by, reason
 FROM internal.last_approvals
+"""
+
+_SCORES = f"""
+SELECT id, session_id, step_id, name, value, comment, source, {timestamp("created_at")} AS created_at
+FROM internal.scores
+"""
+
+_SESSION_SCORES = f"""
+SELECT session_id, name, avg(value) AS value, max(created_at) AS created_at
+FROM ({_latest("scores", "name, step_id, source")}) latest GROUP BY session_id, name
 """

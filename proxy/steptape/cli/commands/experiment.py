@@ -1,0 +1,2 @@
+def experiment() -> None:
+    """Try one edit on many sessions."""

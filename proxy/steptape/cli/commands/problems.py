@@ -1,0 +1,2 @@
+def problems() -> None:
+    """List problems."""

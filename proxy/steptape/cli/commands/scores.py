@@ -1,0 +1,6 @@
+def score() -> None:
+    """Score a session."""
+
+
+def explain() -> None:
+    """What goes with a low score."""

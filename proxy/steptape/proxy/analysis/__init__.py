@@ -1,0 +1,1 @@
+"""Runs the analysis of stored steps beside the traffic."""

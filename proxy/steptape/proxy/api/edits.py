@@ -1,0 +1,30 @@
+"""What the bodies of a fork and a re-run share."""
+
+from pydantic import Field
+
+from steptape.proxy.access import Caller
+from steptape.proxy.api.common import (
+    Body,
+)
+from steptape.proxy.api.sessions import check_upstreams
+from steptape.proxy.services import Services
+from steptape.proxy.settings import HttpUrl, UpstreamName
+
+
+class Changes(Body):
+    model: str | None = Field(None, min_length=1, description="Another model of the same API.")
+    system: str | None = Field(None, description="Another system prompt.")
+    tool_results: dict[str, str] = Field(
+        {}, description="Other results, by STEP.POSITION, the call's id, or the name of a tool called once."
+    )
+    upstreams: dict[UpstreamName, HttpUrl] | None = Field(
+        None, description="For the new session alone. Needs admin. Default: those of the recorded session."
+    )
+
+
+async def upstreams_for(caller: Caller, services: Services, session_id: str, body: Changes) -> dict[str, str]:
+    """A run's `openai` may have stood for another vendor, whose key must not now go to OpenAI."""
+    if body.upstreams is None:
+        return (await services.sessions.state(session_id)).upstreams
+    check_upstreams(caller, body.upstreams)
+    return body.upstreams

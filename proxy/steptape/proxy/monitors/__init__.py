@@ -1,0 +1,1 @@
+"""Alerts on rates, cost, latency and scores."""

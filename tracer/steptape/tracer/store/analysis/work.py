@@ -1,0 +1,65 @@
+"""What an analyser is given, and what it gives back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from steptape.tracer.store.analysis.requests import Requests
+from steptape.tracer.store.backlog import among
+from steptape.tracer.store.database import Transaction
+
+
+class Step(Struct, frozen=True, gc=False):
+    """The columns of `internal.steps` that say whether a step needs a closer look."""
+
+    seq: int
+    session_id: str
+    id: str
+    kind: str
+    status: str
+    started_at: float
+    latency_ms: float | None
+    agent_id: str | None
+    agent: str | None
+    previous_step_id: str | None
+    api: str | None
+    upstream: str | None
+    model: str | None
+    key_hash: str | None
+    prompt_hash: str | None
+    refusal: str | None
+    replayed: bool
+    imported: bool
+    experiment: str | None
+    input_tokens: int | None
+    cache_read_tokens: int | None
+    cache_write_tokens: int | None
+    usage_estimated: bool
+    call_count: int
+
+
+def steps_where(transaction: Transaction, where: str, parameters: Sequence[object] = ()) -> list[Step]:
+    sql = f"SELECT {', '.join(Step.__struct_fields__)} FROM internal.steps WHERE {where} ORDER BY seq"
+    return [Step(*row) for row in transaction.execute(sql, parameters)]
+
+
+class Work:
+    """Rows that no analyser has seen. Recent ones come first, so older ones may come in a later batch."""
+
+    def __init__(self, snapshot: Transaction, seqs: Mapping[str, Sequence[int]], requests: Requests) -> None:
+        self.snapshot = snapshot
+        self.seqs = seqs
+        """By table."""
+        self.requests = requests
+        self.steps = steps_where(snapshot, among(seqs["steps"])) if "steps" in seqs else []
+
+
+Changes = Callable[[Transaction], None]
+
+
+class Analyser(Protocol):
+    """It is thrown away whenever the store may differ from what it last wrote, so it may remember that."""
+
+    def analyse(self, work: Work) -> Changes | None:
+        """Reads and computes. What it gives back only writes, as records wait meanwhile."""

@@ -1,0 +1,4 @@
+"""What is stored of experiments."""
+
+TABLES = ""
+INDEXES = ""

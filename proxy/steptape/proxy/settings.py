@@ -29,6 +29,9 @@ from pydantic import (
 from steptape.tracer.aws_regions import REGION
 
 RESERVED_NAMES = frozenset({"s", "r", "k", "mcp", "ui", "api", "healthz", "metrics"})
+RATES = ("error_rate", "tool_error_rate")
+_METRICS = (*RATES, "cost_usd", "latency_p95_ms")
+_LONGEST_WINDOW_S = 31 * 86_400
 _CHARACTER_SET = re.compile(r"\[!?+(.[^]]*)]")
 
 
@@ -85,6 +88,19 @@ def _time_zone(name: str) -> str:
     nearest = get_close_matches(typed.rpartition("/")[2], cities, n=1, cutoff=0.8)
     advice = f"Did you mean {cities[nearest[0]]}" if nearest else "Use a name such as Asia/Shanghai"
     raise ValueError(f"is not a time zone of the IANA database. {advice}")
+
+
+def _metric(text: str) -> str:
+    kind, colon, name = (part.strip() for part in text.partition(":"))
+    if (kind := kind.lower()) == "score":
+        if not name:
+            raise ValueError("needs the score's name, as in score:helpful")
+        return f"score:{name}"
+    if kind in _METRICS and not colon:
+        return kind
+    nearest = get_close_matches(kind, [*_METRICS, "score"], n=1, cutoff=0.55)
+    advice = f"Did you mean {nearest[0].replace('score', 'score:NAME')}? " if nearest else ""
+    raise ValueError(f"is not a metric. {advice}The metrics are {', '.join(_METRICS)} and score:NAME")
 
 
 def _schema(schema: dict[str, Any]) -> dict[str, Any]:
@@ -226,6 +242,39 @@ class Budget(Caps):
         return self.name or "-".join(filter(None, ("per", self.per, self.window)))
 
 
+class Monitor(Section):
+    name: Annotated[str, AfterValidator(str.strip)] = ""
+    metric: Annotated[str, AfterValidator(_metric)]
+    above: float | None = None
+    below: float | None = None
+    times_usual: Annotated[float, Field(gt=1)] | None = None
+    over_s: Annotated[float, Field(ge=1, le=_LONGEST_WINDOW_S)] = 600
+    min_count: Count | None = None
+    only: Only | None = None
+
+    @model_validator(mode="after")
+    def _can_fire(self) -> Self:
+        given = [key for key in ("above", "below", "times_usual") if getattr(self, key) is not None]
+        if not given:
+            raise ValueError("needs one of above, below and times_usual")
+        if len(given) > 1:
+            raise ValueError(f"has {' and '.join(given)}, but takes only one. Write a monitor for each")
+        key, threshold = given[0], getattr(self, given[0])
+        if key == "times_usual" or self.metric.startswith("score:"):
+            return self
+        if self.metric in RATES and not 0 <= threshold <= 1:
+            raise ValueError(f"has {key} outside 0 to 1, but {self.metric} is a share: write 0.2 for 20%")
+        if threshold < 0:
+            raise ValueError(f"has a negative {key}, but {self.metric} is never negative")
+        if self.below == 0 or (self.above == 1 and self.metric in RATES):
+            raise ValueError(f"could never fire, as {self.metric} is never {key} {threshold:g}")
+        return self
+
+    @property
+    def label(self) -> str:
+        return self.name or self.metric
+
+
 class Loops(Section):
     max_repeats: Annotated[int, Field(ge=2, le=100)] = 5
     max_tool_errors: PositiveInt = 3
@@ -318,6 +367,7 @@ class Settings(Section):
     upstreams: dict[UpstreamName, Upstream] = {}
     prices: dict[str, Price] = {}
     budgets: list[Budget] = []
+    monitors: list[Monitor] = []
     loops: Loops = Field(default_factory=Loops)
     context: Context = Field(default_factory=Context)
     tools: Tools = Field(default_factory=Tools)
@@ -335,6 +385,14 @@ class Settings(Section):
         if repeated := {name for name in names if names.count(name) > 1}:
             raise ValueError(f"has two that are named {min(repeated)!r}")
         return budgets
+
+    @field_validator("monitors")
+    @classmethod
+    def _monitor_names_differ(cls, monitors: list[Monitor]) -> list[Monitor]:
+        names = [monitor.label.casefold() for monitor in monitors]
+        if repeated := {name for name in names if names.count(name) > 1}:
+            raise ValueError(f"has two that are named {min(repeated)!r}. Give each a name of its own")
+        return monitors
 
     @field_validator("tokens")
     @classmethod

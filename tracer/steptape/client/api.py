@@ -162,8 +162,8 @@ class ControlClient:
 
         return msgspec.convert(self.call("GET", f"/api/replays/{_quoted(replay)}/details"), ReplayDetails)
 
-    def rerun(self, session: str, step: int, **options: Any) -> "Rerun":
-        """`options` are any of `key`, `model`, `system`, `tool_results`, `upstream` and `upstreams`."""
+    def rerun(self, session: str, step: int | str, **options: Any) -> "Rerun":
+        """`options` are the route's other fields, such as `key`, `model`, `system` and `replace`."""
         from steptape.client.replays import Rerun
 
         return msgspec.convert(

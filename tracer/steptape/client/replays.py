@@ -8,6 +8,7 @@ from msgspec import Struct
 from steptape.tracer.matching import Difference
 
 OnMiss = Literal["fail", "live"]
+Match = Literal["exact", "conversation"]
 
 
 class NewReplay(Struct, frozen=True):

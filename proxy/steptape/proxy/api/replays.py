@@ -5,7 +5,7 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
 from steptape.client.clouds.base import DUMMY_KEY
-from steptape.client.replays import OnMiss
+from steptape.client.replays import Match, OnMiss
 from steptape.proxy.access import Caller
 from steptape.proxy.api.common import (
     App,
@@ -16,9 +16,8 @@ from steptape.proxy.api.common import (
     requires,
     struct_reply,
 )
-from steptape.proxy.api.edits import Changes, upstreams_for
+from steptape.proxy.api.edits import Changes, Step, upstreams_for
 from steptape.proxy.live.base import DAY_S
-from steptape.proxy.replay.plan import Options
 from steptape.proxy.settings import Caps
 from steptape.proxy.transport.downstream import AppGoneError, read_body
 from steptape.tracer.diff import diff_sessions
@@ -32,7 +31,10 @@ Reader = Annotated[Caller, requires("app", "viewer", "approver")]
 
 class NewReplay(Changes):
     session: str = Field(description="An id, a unique prefix, or `last`.")
-    from_step: int | None = Field(None, description="Fork: go live from this step.")
+    from_step: Step | None = Field(None, description="Fork: go live from this step.")
+    match: Match = Field(
+        "exact", description="`conversation` lets the prompt, tools, model and results differ."
+    )
     on_miss: OnMiss = "fail"
     pace: Literal["instant", "recorded"] = "instant"
     ignore: list[str] = Field([], max_length=100, description="dates, uuids, tmp-paths or RE2 patterns.")
@@ -44,11 +46,9 @@ class NewReplay(Changes):
 async def create_replay(caller: App, services: TheServices, body: NewReplay) -> dict[str, str]:
     """Start a replay or a fork. An app then uses `/r/ID/UPSTREAM`. Gives `{"id", "session"}`."""
     session_id = await own_session(caller, services, body.session)
-    options = Options(
+    options = body.options(
         from_step=body.from_step,
-        model=body.model,
-        system=body.system,
-        tool_results=body.tool_results,
+        match=body.match,
         on_miss=body.on_miss,
         paced=body.pace == "recorded",
         ignore=body.ignore,

@@ -1,8 +1,8 @@
 """What a fork or a re-run changes in a request. Nothing here does I/O."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from steptape.tracer import jsontext
 from steptape.tracer.conversation import Request
@@ -46,6 +46,22 @@ class Edits(Struct, frozen=True):
     model: str | None = None
     system: str | None = None
     results: tuple[ResultEdit, ...] = ()
+    replace: tuple[tuple[str, str], ...] = ()
+    """Old and new text, for the system prompt."""
+
+    def prompt_for(self, own: str) -> str:
+        prompt = own if self.system is None else self.system
+        for old, new in self.replace:
+            prompt = prompt.replace(old, new)
+        return prompt
+
+    def check_texts(self, prompts: Iterable[str], where: str) -> None:
+        """Raises unless each text to replace is in one of these system prompts. `where` is like "step 3"."""
+        prompts = set(prompts)
+        for done, (old, _) in enumerate(self.replace):
+            so_far = structs.replace(self, replace=self.replace[:done])
+            if not any(old in so_far.prompt_for(prompt) for prompt in prompts):
+                raise InputError(f"The text to replace, {old!r}, is not in the system prompt of {where}.")
 
     def apply(
         self, wire: WireFormat, path: str, document: Document, request: Request
@@ -54,8 +70,8 @@ class Edits(Struct, frozen=True):
         texts = {at: edit.text for edit in self.results if (at := edit.find_in(request)) is not None}
         if texts:
             document = wire.replace_results(document, texts)
-        if self.system is not None:
-            document = wire.replace_system(document, self.system)
+        if (prompt := self.prompt_for(request.system)) != request.system:
+            document = wire.replace_system(document, prompt)
         if self.model:
             route, mark, query = path.partition("?")
             route, document = wire.replace_model(route, document, self.model)

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from steptape.client.replays import OnMiss
+from steptape.client.replays import Match, OnMiss
 from steptape.proxy.replay.edits import Edits, result_edits
 from steptape.proxy.replay.recording import Entry, Recording
+from steptape.proxy.replay.step_names import step_index
 from steptape.tracer.errors import InputError
 from steptape.tracer.formats import realtime
 from steptape.tracer.hashing import short_hash
@@ -16,9 +17,12 @@ from steptape.tracer.records import StepRecord
 class Options(Struct, frozen=True, kw_only=True):
     """What the user asked for."""
 
-    from_step: int | None = None
+    from_step: int | str | None = None
+    """An index, `last` or `tool:NAME`."""
+    match: Match = "exact"
     model: str | None = None
     system: str | None = None
+    replace: Sequence[tuple[str, str]] = ()
     tool_results: Mapping[str, str] = {}
     on_miss: OnMiss = "fail"
     paced: bool = False
@@ -36,6 +40,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     on_miss: OnMiss
     from_step: int | None
     edits: Edits
+    match: Match = "exact"
 
     @property
     def is_strict(self) -> bool:
@@ -45,6 +50,15 @@ class Plan(Struct, frozen=True, kw_only=True):
     def serves(self, entry: Entry) -> bool:
         return self.from_step is None or entry.moment < self.from_step
 
+    def check_texts(self, recording: Recording) -> None:
+        """Raises unless each text to replace is in the prompt of a step that goes live."""
+        live = [entry for entry in recording.entries if "model" in entry.form and not self.serves(entry)]
+        calls = live or filter(None, [self.fork_point(recording)])
+        prompts = (recording.opening_of(entry).form["system"] for entry in calls)
+        self.edits.check_texts(
+            prompts, f"step {self.from_step} of session {self.recording}, or of a later one"
+        )
+
     def fork_point(self, recording: Recording) -> Entry | None:
         """The first model call that goes live, or else the last that was recorded."""
         calls = [entry for entry in recording.entries if "model" in entry.form]
@@ -53,10 +67,10 @@ class Plan(Struct, frozen=True, kw_only=True):
 
 def make_plan(session_id: str, steps: Sequence[StepRecord], options: Options, owner: str | None) -> Plan:
     count = max((step.step_index + 1 for step in steps if step.step_index is not None), default=0)
-    from_step = options.from_step
+    from_step = None if options.from_step is None else step_index(session_id, steps, options.from_step)
     if from_step is None and options.tool_results:
         raise InputError("An edited tool result needs a step to go live from: the one after the call.")
-    if from_step is None and (options.model or options.system is not None):
+    if from_step is None and (options.model or options.replace or options.system is not None):
         from_step = 0
     if from_step is not None and not 0 <= from_step <= count:
         raise InputError(
@@ -65,6 +79,7 @@ def make_plan(session_id: str, steps: Sequence[StepRecord], options: Options, ow
     live = [step for step in steps if from_step is not None and (step.step_index or 0) >= from_step]
     if any(step.api == realtime.NAME and step.kind == "model" for step in live):
         raise InputError(realtime.CANNOT_EDIT)
+    results = result_edits(options.tool_results, steps, from_step or 0)
     return Plan(
         recording=session_id,
         edition=short_hash([(step.id, step.refusal, step.calls) for step in steps]),
@@ -73,5 +88,6 @@ def make_plan(session_id: str, steps: Sequence[StepRecord], options: Options, ow
         paced=options.paced,
         on_miss=options.on_miss,
         from_step=from_step,
-        edits=Edits(options.model, options.system, result_edits(options.tool_results, steps, from_step or 0)),
+        edits=Edits(options.model, options.system, results, tuple(options.replace)),
+        match=options.match,
     )

@@ -67,11 +67,13 @@ class Replays:
         steps = await self._reader.run_slow(lambda store: store.steps(session_id))
         options = structs.replace(options, ignore=[*self._ignore, *options.ignore])
         plan = make_plan(session_id, steps, options, owner)
-        if not (await self._library.get(self._store, plan)).entries and steps:
+        recording = await self._library.get(self._store, plan)
+        if not recording.entries and steps:
             raise InputError(
                 f"Session {session_id} has no reply to serve. Either its app received none, "
                 "or it was recorded with keep_content = false."
             )
+        plan.check_texts(recording)
         replay_id = await self._sessions.start(
             name=name,
             owner=owner,

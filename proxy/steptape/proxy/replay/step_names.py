@@ -1,0 +1,31 @@
+"""Which step a user means by an index, `last` or `tool:NAME`."""
+
+import re
+from collections.abc import Sequence
+
+from steptape.tracer.errors import InputError
+from steptape.tracer.records import CallRecord, StepRecord
+
+
+def step_index(session_id: str, steps: Sequence[StepRecord], name: int | str) -> int:
+    """Whether an index is in range is for the caller to say, since a fork may begin after the last step."""
+    if isinstance(name, int) or re.fullmatch(r"\s*-?[0-9]{1,9}\s*", name):
+        return int(name)
+    numbered = [(step.step_index, step.calls) for step in steps if step.step_index is not None]
+    kind, _, tool = (part.strip() for part in name.partition(":"))
+    if name.strip().lower() == "last":
+        if not numbered:
+            raise InputError(f"Session {session_id} has no step.")
+        return max(index for index, _ in numbered)
+    if kind.lower() != "tool" or not tool:
+        raise InputError(f"{name!r} names no step. Give an index from 0, `last` or tool:NAME.")
+    found = [index for index, calls in numbered if any(_is_named(call, tool) for call in calls)]
+    if not found:
+        known = ", ".join(sorted({call.name for _, calls in numbered for call in calls})[:30]) or "no tool"
+        raise InputError(f"Session {session_id} has no step that called {tool!r}. It called {known}.")
+    return min(found)
+
+
+def _is_named(call: CallRecord, tool: str) -> bool:
+    """An MCP tool goes by its own name too."""
+    return call.name in (tool, f"mcp__{call.server}__{tool}")

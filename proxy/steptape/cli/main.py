@@ -24,6 +24,7 @@ from steptape.cli.commands import (
     storage,
     tapes,
 )
+from steptape.cli.edit_flags import TakesEdits
 from steptape.cli.options import WRAPS_A_COMMAND
 from steptape.cli.process import set_up_process
 from steptape.tracer.errors import SteptapeError
@@ -48,11 +49,11 @@ app.command()(sessions.show)
 app.command()(sessions.sql)
 app.command()(sessions.delete)
 app.command()(sessions.detach)
-app.command()(replay.replay)
-app.command()(replay.fork)
-app.command()(rerun.rerun)
-app.command()(experiment.experiment)
-app.command()(scores.score)
+app.command(cls=TakesEdits)(replay.replay)
+app.command(cls=TakesEdits)(replay.fork)
+app.command(cls=TakesEdits)(rerun.rerun)
+app.command(cls=TakesEdits)(experiment.experiment)
+app.command(context_settings={"ignore_unknown_options": True})(scores.score)  # as in `quality -1`
 app.command()(scores.explain)
 app.command()(problems.problems)
 app.command()(diff.diff)

@@ -41,6 +41,10 @@ def apply_adoptions(transaction: Transaction) -> None:
 def _move(transaction: Transaction, bound: str) -> None:
     """`bound` lets each scan skip old rows. The steps go last, as the other rows are found through them."""
     claims = _FIRST_CLAIMS.format(bound=f"s.{bound}")
+    transaction.execute(
+        f"UPDATE internal.scores t SET session_id = m.session_id FROM ({claims}) m"
+        " WHERE t.step_id = m.step_id AND t.session_id = m.from_session_id"
+    )
     for table in sorted((*STEP_TABLES, "occurrences"), key=lambda table: table == "steps"):
         transaction.execute(
             f"UPDATE internal.{table} t SET session_id = m.session_id"

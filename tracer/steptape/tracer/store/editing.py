@@ -59,6 +59,7 @@ def delete_before(transaction: Transaction, cutoff: float) -> list[str]:
         "SELECT session_id FROM ("
         " SELECT session_id, started_at AS step_at, NULL AS label_at FROM internal.steps"
         " UNION ALL SELECT session_id, NULL, created_at FROM internal.labels"
+        " UNION ALL SELECT session_id, NULL, created_at FROM internal.scores"
         ") times GROUP BY session_id HAVING coalesce(max(step_at), max(label_at)) < ? ORDER BY session_id",
         [cutoff],
     )

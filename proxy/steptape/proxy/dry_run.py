@@ -109,7 +109,7 @@ def _by_budgets(
     )
     spent: dict[str, Spend] = {}
     reported, unpriced = set(), set()
-    for step in (step for step in steps if not step.replayed):
+    for step in (step for step in steps if not (step.replayed or step.experiment)):
         spender = replace(Spender.of_step(step), unmasked=unmasked)
         tokens = step.usage.total_tokens if step.usage else 0
         input_tokens = (step.usage.input_tokens if step.usage else None) or 0

@@ -1,6 +1,8 @@
 """The hosts at which clouds serve models."""
 
 import re
+from functools import lru_cache
+from urllib.parse import urlsplit
 
 GEMINI_URL = "https://generativelanguage.googleapis.com"
 OLLAMA_URL = "http://127.0.0.1:11434"
@@ -17,6 +19,12 @@ _AZURE = re.compile(
 )
 _AZURE_PATH = re.compile(r"/openai/(?:deployments/|.*[?&]api-version=)")
 _VERTEX_PATH = re.compile(r"/v\w+/(?:projects/[^/]+/locations|publishers)/")
+
+
+@lru_cache(maxsize=256)
+def host_of(url: str) -> str:
+    """With its port, but not its login."""
+    return re.sub(r"^localhost\b(?![.-])", "127.0.0.1", urlsplit(url).netloc.rpartition("@")[2].lower())
 
 
 def is_azure(url: str) -> bool:

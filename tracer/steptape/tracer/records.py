@@ -140,6 +140,8 @@ class StepRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="ste
     link_inferred: bool = False
     api: str | None = None
     upstream: str | None = None
+    host: str | None = None
+    """Where the call went. A run can make any upstream's name stand for another vendor."""
     cloud: str | None = None
     """`azure` or `vertex`, where the upstream's URL or the path shows it."""
     model: str | None = None
@@ -169,6 +171,8 @@ class StepRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="ste
     """It came from a tape, so its tokens and cost count against no budget."""
     experiment: str | None = None
     """The id of the experiment that made it. It is then no part of production's totals."""
+    has_no_app: bool = False
+    """It is a re-run, so nothing will answer its calls."""
     context: ContextSplit | None = None
     trimmed_tokens: int | None = None
     prompt_hash: str | None = None
@@ -194,7 +198,7 @@ class StepRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="ste
 
     def awaited_calls(self) -> list[int]:
         """The positions of the calls whose results the model expects. A final answer ends that for all."""
-        if any(call.is_final for call in self.calls):
+        if self.has_no_app or any(call.is_final for call in self.calls):
             return []
         return [at for at, it in enumerate(self.calls) if it.source != "provider" and it.verdict != "denied"]
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from steptape.proxy.live.base import Limit
-from steptape.proxy.settings import Budget, Settings
+from steptape.proxy.settings import Budget, Monitor, Settings
 from steptape.proxy.values.meter import MEASURES, Meter
 from steptape.proxy.values.session_state import SessionState, first_set, limit_of
 from steptape.tracer.hashing import short_hash
@@ -65,7 +65,7 @@ def configured_budgets(settings: Settings) -> list[Budget]:
     return sorted(budgets, key=lambda budget: _NARROWEST_FIRST.index(budget.per))
 
 
-def selection_of(budget: Budget) -> Selection | None:
+def selection_of(budget: Budget | Monitor) -> Selection | None:
     only = budget.only
     if only and (only.user or only.tag or only.model):
         return Selection(user=only.user, tag=only.tag, model=only.model)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from steptape.proxy.budgets.meters import Spender, selection_of
 from steptape.proxy.live.base import DAY_S, KeyNamespace
 from steptape.proxy.live.durable import Facts
-from steptape.proxy.settings import Budget
+from steptape.proxy.settings import Budget, Monitor
 from steptape.proxy.values.placement import SideCall
 from steptape.proxy.values.steps import Placed
 from steptape.tracer.errors import UnavailableError
@@ -19,8 +19,8 @@ _LOOSE = KeyNamespace("loose-spenders", Spender, 900, capacity=4000)
 
 
 class Spenders:
-    def __init__(self, budgets: Sequence[Budget], facts: Facts) -> None:
-        self._selections = {only for only in map(selection_of, budgets) if only}
+    def __init__(self, budgets: Sequence[Budget], monitors: Sequence[Monitor], facts: Facts) -> None:
+        self._selections = {*filter(None, [*map(selection_of, budgets), *map(selection_of, monitors)])}
         self._has_budgets, self._redactor = bool(budgets), facts.recorder.redactor
         self._matches, self._loose = facts.table(_MATCHES), facts.live.table(_LOOSE)
 
@@ -38,7 +38,7 @@ class Spenders:
         )
         return (
             await self._masked(spender)
-            if self._has_budgets and (spender.user_id or spender.tags)
+            if (self._has_budgets or self._selections) and (spender.user_id or spender.tags)
             else spender
         )
 

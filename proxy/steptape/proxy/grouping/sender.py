@@ -30,7 +30,8 @@ class Sender(Struct, frozen=True):
     @classmethod
     def of(cls, parsed: Parsed, pin: str | None, stored_user: str | None = None) -> "Sender":
         inbound = parsed.inbound
-        return cls(inbound.caller.owner, pin, parsed.user, stored_user, parsed.key_hash, inbound.is_replay)
+        is_replay = inbound.is_replay or inbound.has_no_app
+        return cls(inbound.caller.owner, pin, parsed.user, stored_user, parsed.key_hash, is_replay)
 
     @property
     def scopes(self) -> tuple[str, ...]:

@@ -19,6 +19,8 @@ from steptape.proxy.values.session_state import SessionState
 from steptape.proxy.values.steps import Admitted, Placed, Recorded, Target
 from steptape.tracer.records import new_id
 
+_NO_STATE = SessionState()
+
 
 class Admission:
     def __init__(
@@ -38,21 +40,23 @@ class Admission:
         self._loops, self._budgets, self._context, self._faults = loops, budgets, context, faults
 
     async def admit(self, placed: Placed, pause: Pause) -> Admitted:
-        parsed, inbound = placed.parsed, placed.parsed.inbound
+        parsed, inbound, state = placed.parsed, placed.parsed.inbound, _NO_STATE
         try:
+            if not placed.place.is_loose:
+                state = await self._sessions.state(placed.place.session_id)
             if error := parsed.error or placed.error:
                 raise error
-            state = (
-                SessionState()
-                if placed.place.is_loose
-                else await self._sessions.state(placed.place.session_id)
-            )
             if inbound.is_replay and not placed.denials:
                 answer = await self._replays.answer(placed)
                 if isinstance(answer, Recorded):
                     is_step = answer.step and answer.step.step_index is not None
                     index = await self._number(placed, state) if is_step else None
-                    return Admitted(placed=placed, source=answer, step_index=index)
+                    return Admitted(
+                        placed=answer.edited or placed,
+                        source=answer,
+                        step_index=index,
+                        experiment=state.experiment_id,
+                    )
                 placed = answer
             target = self._upstreams.find(inbound.upstream_name, state.upstreams, inbound.route)
             if parsed.generates:
@@ -66,12 +70,18 @@ class Admission:
                     placed = ask_usage(placed, target)
             meters = await self._budgets.reserve(placed, state, target, pause)
             return Admitted(
-                placed=placed, source=target, meters=meters, step_index=await self._number(placed, state)
+                placed=placed,
+                source=target,
+                meters=meters,
+                step_index=await self._number(placed, state),
+                experiment=state.experiment_id,
             )
         except AppGoneError:
-            return Admitted(placed=placed)
+            return Admitted(placed=placed, experiment=state.experiment_id)
         except Exception as error:
-            return Admitted(placed=placed, error=self._faults.explained(error))
+            return Admitted(
+                placed=placed, experiment=state.experiment_id, error=self._faults.explained(error)
+            )
 
     async def session_named_by(self, inbound: Inbound) -> str | None:
         if inbound.session and not inbound.is_replay:
@@ -91,6 +101,9 @@ class Admission:
         state.check_stop(session_id)
         target = self._upstreams.find(parsed.inbound.upstream_name, state.upstreams, parsed.inbound.route)
         await self._budgets.try_another(replace(placed, parsed=parsed), state, target, pause)
+
+    async def experiment_of(self, session_id: str) -> str | None:
+        return (await self._sessions.state(session_id)).experiment_id
 
     async def admit_tool_call(self, session_id: str) -> None:
         """It spends no budget, so only a stop refuses it."""

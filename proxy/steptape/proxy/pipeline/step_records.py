@@ -6,11 +6,11 @@ from steptape.proxy.grouping.turns import pair_hosted, pair_injected
 from steptape.proxy.relay.delivery import AppSide
 from steptape.proxy.values.charge import Charge
 from steptape.proxy.values.judgement import WITHHELD
-from steptape.proxy.values.steps import Answered, Judged, Target
+from steptape.proxy.values.steps import Admitted, Answered, Judged, Target
 from steptape.tracer import react
 from steptape.tracer.conversation import Reasoning, ToolCall, after_last_reply
 from steptape.tracer.errors import RefusalError, RefusalKind
-from steptape.tracer.hosts import cloud_of
+from steptape.tracer.hosts import cloud_of, host_of
 from steptape.tracer.records import (
     CallRecord,
     Exchange,
@@ -49,6 +49,7 @@ def record_of(judged: Judged, charge: Charge, app_side: AppSide) -> StepRecord:
         link_inferred=place.inferred,
         api=parsed.wire.name if parsed.wire else "other",
         upstream=inbound.upstream_name,
+        host=_host_of(answered.admitted),
         cloud=cloud_of(source.url if type(source) is Target else "", inbound.path),
         model=reply.model or placed.model,
         requested_model=placed.model if reply.model not in (None, placed.model) else None,
@@ -71,6 +72,8 @@ def record_of(judged: Judged, charge: Charge, app_side: AppSide) -> StepRecord:
         cost_source=charge.cost_source,
         charged=charge.is_step,
         replayed=answered.admitted.replays is not None,
+        experiment=answered.admitted.experiment,
+        has_no_app=inbound.has_no_app,
         context=placed.sizes.split(input_tokens) if input_tokens else None,
         trimmed_tokens=placed.trimmed_tokens,
         prompt_hash=f"{(context.system_hash ^ context.tools_hash) % 2**64:016x}" if request else None,
@@ -108,6 +111,12 @@ def release_of(judged: Judged, app_side: AppSide) -> ReleaseRecord:
         delivered=app_side.delivered,
         withheld=judged.is_withheld,
     )
+
+
+def _host_of(admitted: Admitted) -> str | None:
+    if type(admitted.source) is Target:
+        return host_of(admitted.source.url)
+    return admitted.replays.host if admitted.replays else None
 
 
 def _refusal_of(judged: Judged) -> RefusalKind | None:

@@ -37,9 +37,10 @@ class ToolCalls:
 
     async def place(self, run: ToolRun, *, has_ended: bool = False) -> ToolRun:
         replay = await self.replays.named_by(run.inbound)
-        return replace(
-            run, placement=await self._grouping.place(run, replay.id if replay else None, has_ended)
-        )
+        placement = await self._grouping.place(run, replay.id if replay else None, has_ended)
+        if placement.replay:
+            placement = replace(placement, experiment=await self._admission.experiment_of(placement.replay))
+        return replace(run, placement=placement)
 
     async def admit(self, run: ToolRun, tool: str, declared: Sequence[Tool] | None, pause: Pause) -> ToolRun:
         """Returns once the call may go ahead. `declared` is what its server listed, if that is known."""

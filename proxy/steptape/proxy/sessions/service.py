@@ -14,6 +14,7 @@ from steptape.proxy.values.placement import Place
 from steptape.proxy.values.session_state import (
     Delete,
     Event,
+    ExperimentMark,
     Recount,
     Refuse,
     Rejoin,
@@ -58,10 +59,15 @@ class Sessions:
         upstreams: Mapping[str, str] | None = None,
         replay_of: str | None = None,
         forked_at: int | None = None,
+        experiment: ExperimentMark | None = None,
     ) -> str:
         """Make a session ahead of its first request, for a run or a replay."""
         state = SessionState(
-            owner=owner, run_limit=limit_of(caps), upstreams=dict(upstreams or {}), is_replay=bool(replay_of)
+            owner=owner,
+            run_limit=limit_of(caps),
+            upstreams=dict(upstreams or {}),
+            is_replay=bool(replay_of),
+            experiment=experiment,
         )
         session_id = await self._create(state, turns_taken=0)
         await self.restrictions.publish(session_id, state)
@@ -73,6 +79,7 @@ class Sessions:
                 owner=owner,
                 replay_of=replay_of,
                 forked_at=forked_at,
+                experiment=state.experiment_id,
             )
         )
         return session_id
@@ -118,6 +125,11 @@ class Sessions:
         except UnavailableError:
             self.restrictions.check_loaded()
         return self.restrictions.get(session_id) or _UNRESTRICTED
+
+    async def recent(self, session_id: str) -> SessionState | None:
+        """From the live state alone. None too after a delete or a detach, when only the store can tell."""
+        state = await self._states.get(session_id)
+        return state if state and not state.generation else None
 
     async def next_step(self, place: Place, state: SessionState) -> int:
         """It is above the step that it continues, even where proxies have had to count on their own."""

@@ -16,6 +16,14 @@ from steptape.tracer.masking.redactor import MASK
 _REFUSALS_KEPT = 16
 
 
+class ExperimentMark(Struct, frozen=True):
+    """What each session of an experiment carries."""
+
+    id: str
+    max_cost_usd: float
+    """For all its sessions together."""
+
+
 class SessionState(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The store keeps it, so a new field needs a default."""
 
@@ -33,6 +41,7 @@ class SessionState(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Those that stick, by what caused them."""
     upstreams: dict[str, str] = {}
     is_replay: bool = False
+    experiment: ExperimentMark | None = None
     generation: str = ""
     """A part of the keys of its counters. A new one makes them start again from the records."""
     edition: int = 0
@@ -45,6 +54,10 @@ class SessionState(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def is_stopped(self) -> bool:
         return bool(self.stopped_by or self.refusals)
+
+    @property
+    def experiment_id(self) -> str | None:
+        return self.experiment.id if self.experiment else None
 
     @property
     def has_operator_limit(self) -> bool:

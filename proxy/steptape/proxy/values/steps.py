@@ -120,6 +120,8 @@ class Recorded(Struct, frozen=True):
     step: StepRecord | None = None
     """The step that it replays, without its exchange."""
     paced: bool = False
+    edited: Placed | None = None
+    """The request as a fork would have sent it, if that differs from the app's."""
 
 
 class Admitted(Struct, frozen=True, kw_only=True):
@@ -129,6 +131,7 @@ class Admitted(Struct, frozen=True, kw_only=True):
     meters: tuple[Meter, ...] = ()
     """The budgets that it is charged to. It has a reservation on each that blocks."""
     step_index: int | None = None
+    experiment: str | None = None
     error: SteptapeError | None = None
 
     @property

@@ -36,6 +36,7 @@ class ToolPlacement(Struct, frozen=True, kw_only=True):
     is_loose: bool = False
     """Nothing ties it to a run of an app."""
     replay: str | None = None
+    experiment: str | None = None
     context: AgentContext | None = None
     call: tuple[str, int] | None = None
     """The step and position of the call that it answers, unless that call is its own."""
@@ -111,6 +112,7 @@ def record_of(run: ToolRun, ending: Ending) -> StepRecord:
         latency_ms=ending.latency_ms,
         cost_usd=0.0 if ending.replayed or ending.refusal else None,
         replayed=ending.replayed,
+        experiment=placement.experiment,
         user_id=inbound.labels.user or (context.user_id if context else None),
         user_inherited=bool(context and context.user_id and not inbound.labels.user),
         tags=inbound.labels.tags,

@@ -75,7 +75,7 @@ _FIELDS: dict[type, tuple[str, ...]] = {
 }
 """Those that hold text from outside. The others are ids, figures and names from the settings."""
 _NAMES: dict[type, tuple[str, ...]] = {
-    StepRecord: ("upstream", "model", "requested_model", "reply_id", "finish_reason", "traceparent"),
+    StepRecord: ("upstream", "host", "model", "requested_model", "reply_id", "finish_reason", "traceparent"),
     CallRecord: ("call_id",),
 }
 """These come from outside too, but patterns leave them alone."""
@@ -202,7 +202,7 @@ def _call_without_content(call: CallRecord) -> CallRecord:
 
 
 def _without_content(record: Record) -> Record:
-    """Errors, reasons and alerts go too, as they may quote a prompt or a call. Those of budgets never do."""
+    """Errors, reasons and alerts go too, as they may quote a prompt. Budgets' and monitors' never do."""
     match record:
         case StepRecord():
             return replace(
@@ -222,6 +222,6 @@ def _without_content(record: Record) -> Record:
             return replace(record, tool_args=MASK, reason=record.reason and MASK)
         case ScoreRecord():
             return replace(record, comment=record.comment and MASK)
-        case AlertRecord() if not record.kind.startswith("budget"):
+        case AlertRecord() if not record.kind.startswith(("budget", "monitor")):
             return replace(record, message=f"{record.kind}: the details are not recorded")
     return record

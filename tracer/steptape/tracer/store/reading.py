@@ -16,6 +16,7 @@ from steptape.tracer.records import (
     Exchange,
     ReleaseRecord,
     ResultRecord,
+    ScoreRecord,
     SessionRecord,
     StepRecord,
 )
@@ -48,6 +49,11 @@ _BEGUN = """(
     UNION ALL SELECT session_id, created_at FROM internal.labels
     UNION ALL SELECT session_id, started_at FROM internal.live_starts
 ) begun"""
+_LAST = {
+    "last": "true",
+    "last-recording": "NOT EXISTS"
+    " (SELECT 1 FROM internal.labels l WHERE l.session_id = begun.id AND l.replay_of IS NOT NULL)",
+}
 
 
 def records(transaction: Transaction, source: str, where: str, parameters: Row = ()) -> list[Any]:
@@ -69,9 +75,9 @@ def no_session(reference: str) -> NotFoundError:
 def resolve_session(transaction: Transaction, reference: str) -> str:
     if session_exists(transaction, reference):
         return reference
-    if reference == "last":
-        sql = f"SELECT id FROM {_BEGUN} GROUP BY id ORDER BY min(started_at) DESC, id LIMIT 1"
-        if found := transaction.execute(sql):
+    if reference in _LAST:
+        sql = f"SELECT id FROM {_BEGUN} WHERE {_LAST[reference]} GROUP BY id"
+        if found := transaction.execute(f"{sql} ORDER BY min(started_at) DESC, id LIMIT 1"):
             return str(found[0][0])
         raise NotFoundError("No session has been recorded yet.")
     if match := _complete(transaction, "sessions", _BEGUN, reference):
@@ -104,11 +110,20 @@ def session(transaction: Transaction, session_id: str) -> SessionRecord:
 
 def stored_steps(transaction: Transaction, session_id: str) -> list[tuple[int, StepRecord]]:
     """As they were appended, each with its seq, but without exchanges."""
-    calls = _by_step(transaction, session_id, "calls", "step_id", "position", CALL_FIELDS)
-    results = _by_step(transaction, session_id, "results", "shown_by", "ordinal", RESULT_FIELDS)
-    sql = f"SELECT seq, record, tags, {', '.join(STEP_FIELDS)} FROM internal.steps WHERE session_id = ?"
+    return _stored_steps(transaction, [session_id])
+
+
+def _among(session_ids: Sequence[str]) -> str:
+    return f"session_id IN ({placeholders(session_ids)})"
+
+
+def _stored_steps(transaction: Transaction, ids: Sequence[str]) -> list[tuple[int, StepRecord]]:
+    calls = _by_step(transaction, ids, "calls", "step_id", "position", CALL_FIELDS)
+    results = _by_step(transaction, ids, "results", "shown_by", "ordinal", RESULT_FIELDS)
+    columns = ", ".join(("session_id", "seq", "record", "tags", *STEP_FIELDS))
+    sql = f"SELECT {columns} FROM internal.steps WHERE {_among(ids)}"
     found = []
-    for seq, record, tags, *values in transaction.execute(sql, [session_id]):
+    for session_id, seq, record, tags, *values in transaction.execute(sql, ids):
         fields = dict(zip(STEP_FIELDS, values, strict=True))
         fields |= {"session_id": session_id, "tags": tuple(tags or ())}  # An adoption changes only columns.
         fields["calls"] = tuple(CallRecord(**call) for call in calls[fields["id"]])
@@ -118,11 +133,11 @@ def stored_steps(transaction: Transaction, session_id: str) -> list[tuple[int, S
 
 
 def _by_step(
-    transaction: Transaction, session_id: str, table: str, step: str, order: str, fields: Sequence[str]
+    transaction: Transaction, ids: Sequence[str], table: str, step: str, order: str, fields: Sequence[str]
 ) -> defaultdict[str, list[dict[str, Any]]]:
-    sql = f"SELECT {step}, {', '.join(fields)} FROM internal.{table} WHERE session_id = ? ORDER BY {order}"
+    sql = f"SELECT {step}, {', '.join(fields)} FROM internal.{table} WHERE {_among(ids)} ORDER BY {order}"
     grouped = defaultdict(list)
-    for step_id, *values in transaction.execute(sql, [session_id]):
+    for step_id, *values in transaction.execute(sql, ids):
         grouped[step_id].append(dict(zip(fields, values, strict=True)))
     return grouped
 
@@ -134,19 +149,46 @@ def stored_exchanges(transaction: Transaction, session_id: str) -> Iterator[tupl
 
 
 def steps(transaction: Transaction, session_id: str, with_exchanges: bool) -> list[StepRecord]:
-    stored = stored_steps(transaction, session_id)
-    if not stored and not session_exists(transaction, session_id):
+    [found] = steps_of_each(transaction, [session_id], with_exchanges)
+    if not found and not session_exists(transaction, session_id):
         raise no_session(session_id)
-    exchanges = dict(stored_exchanges(transaction, session_id)) if with_exchanges else {}
-    releases = {r.step_id: r for r in records(transaction, "releases", "session_id = ?", [session_id])}
-    names = {n.agent_id: n.name for n in records(transaction, "agent_names", "session_id = ?", [session_id])}
-    return [
-        _released(
-            replace(step, agent=names.get(step.agent_id, step.agent), exchange=exchanges.get(step.id)),
-            releases.get(step.id),
-        )
-        for _, step in stored
-    ]
+    return found
+
+
+def steps_of_each(
+    transaction: Transaction, ids: Sequence[str], with_exchanges: bool
+) -> Iterator[list[StepRecord]]:
+    """It reads all now, and unpacks one session at a time, which needs the transaction no longer."""
+    among, stored, frames = _among(ids), defaultdict(list), defaultdict(list)
+    for _, step in _stored_steps(transaction, ids):
+        stored[step.session_id].append(step)
+    sql = (
+        f"SELECT session_id, step_id, depth, data FROM internal.exchanges WHERE {among} ORDER BY chain, depth"
+    )
+    for session_id, step_id, depth, data in transaction.execute(sql, ids) if with_exchanges else ():
+        frames[session_id].append((step_id, depth, data))
+    releases = {it.step_id: it for it in records(transaction, "releases", among, ids)}
+    names = {(it.session_id, it.agent_id): it.name for it in records(transaction, "agent_names", among, ids)}
+
+    def whole(session_id: str) -> list[StepRecord]:
+        exchanges = {step_id: decode_exchange(plain) for step_id, plain in unpack(frames[session_id])}
+        return [
+            _released(
+                replace(
+                    step,
+                    agent=names.get((session_id, step.agent_id), step.agent),
+                    exchange=exchanges.get(step.id),
+                ),
+                releases.get(step.id),
+            )
+            for step in stored[session_id]
+        ]
+
+    return map(whole, ids)
+
+
+def scores(transaction: Transaction, session_id: str) -> list[ScoreRecord]:
+    return records(transaction, "scores", "session_id = ?", [session_id])
 
 
 def _released(step: StepRecord, release: ReleaseRecord | None) -> StepRecord:
@@ -228,8 +270,10 @@ def spend(transaction: Transaction, scope: SpendScope) -> Spend:
         conditions.append("charged")
         conditions += [f"{name} IS NULL" for name in ("user_id", "key_hash") if not getattr(scope, name)]
     if sessions := [*filter(None, [scope.session_id]), *scope.other_sessions]:
-        conditions.append(f"session_id IN ({placeholders(sessions)})")
-    steps, parameters = f"internal.steps WHERE {' AND '.join(conditions) or 'true'}", parameters + sessions
+        conditions.append(_among(sessions))
+    else:
+        conditions.append("experiment IS NULL")
+    steps, parameters = f"internal.steps WHERE {' AND '.join(conditions)}", parameters + sessions
     if scope.only:
         sums, _ = _selected_groups(transaction, scope.only, steps, parameters)
     else:
@@ -239,7 +283,7 @@ def spend(transaction: Transaction, scope: SpendScope) -> Spend:
 
 def spend_by(transaction: Transaction, per: str, only: Selection, since: float) -> dict[str, Spend]:
     subject = {"user": "user_id", "tag": "tags", "key": "key_hash"}[per]
-    steps = f"internal.steps WHERE started_at >= ? AND {subject} IS NOT NULL"
+    steps = f"internal.steps WHERE started_at >= ? AND {subject} IS NOT NULL AND experiment IS NULL"
     groups, unmasked = _selected_groups(transaction, only, steps, [since], subject)
     sums, own_tag = defaultdict(list), Selection(tag=only.tag)
     for *figures, names in groups:
@@ -311,7 +355,7 @@ def find_facts(
 
 
 def waiting_keys(transaction: Transaction, session_ids: Sequence[str]) -> list[tuple[str, int]]:
-    among = f"session_id IN ({placeholders(session_ids)})"
+    among = _among(session_ids)
     return transaction.execute(
         f"WITH own AS (SELECT seq, id, previous_step_id, status FROM internal.steps WHERE {among}),"
         " waiting AS (SELECT * FROM own"

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from steptape.tracer.errors import NotFoundError, UnavailableError
-from steptape.tracer.records import Record, ReleaseRecord, StepRecord
+from steptape.tracer.records import Record, ReleaseRecord, SessionRecord, StepRecord
 from steptape.tracer.store.base import Store
 from steptape.tracer.telemetry.following import Following, Stored, Traced
 from steptape.tracer.telemetry.options import captures_content, exporter_names
@@ -52,6 +52,8 @@ class LiveExport:
     def observe(self, record: Record) -> None:
         if not isinstance(record, Traced) or (isinstance(record, StepRecord) and not is_traced(record)):
             return
+        if isinstance(record, StepRecord | SessionRecord) and record.experiment:
+            return  # A backend adds up the spans that it gets, and would count these as production's.
         if len(self._queue) >= _QUEUED_RECORDS:
             self.dropped_records += 1
             self._on_fault("exporting telemetry", UnavailableError("records come faster than spans are made"))

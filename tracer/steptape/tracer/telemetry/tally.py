@@ -45,8 +45,9 @@ class Tally:
 
     def observe(self, record: Record) -> None:
         if type(record) is StepRecord:
-            self._count_step(record)
-            self._count_tools(record)
+            if not record.experiment:
+                self._count_step(record)
+                self._count_tools(record)
         elif type(record) is AlertRecord:
             self.alerts[record.kind,] += 1
         elif type(record) is ApprovalRecord:

@@ -32,10 +32,14 @@ class Recorder:
         with self._faults.survived("recording"):
             records = tuple([self.redactor.record(record) for record in records])
             self._store.append(*records)
-            for observer in self.observers:
-                with self._faults.survived("telemetry"):
-                    for record in records:
-                        observer(record)
+            self.show_observers(*records)
+
+    def show_observers(self, *records: Record) -> None:
+        """Of masked records that are stored."""
+        for observer in self.observers:
+            with self._faults.survived("telemetry"):
+                for record in records:
+                    observer(record)
 
     def begin(self, start: StartRecord) -> None:
         """Show that a model call is under way, until its step is recorded."""

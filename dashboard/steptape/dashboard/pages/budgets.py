@@ -1,4 +1,4 @@
-"""Use against each limit, and past alerts."""
+"""The monitors, use against each limit, and past alerts."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from steptape.dashboard.components import STATUS_TONES, Children, Tone
 from steptape.dashboard.grid import Column, grid
 from steptape.dashboard.limits import MEASURES
 from steptape.dashboard.live import live
+from steptape.dashboard.monitors import monitors_card
 from steptape.dashboard.query import PAGE_SIZE, Query, address
 from steptape.tracer.errors import SteptapeError
 from steptape.tracer.store.reports import history
@@ -32,7 +33,11 @@ SUBJECTS = {
     "key": "API key",
     "all": "Scope",
 }
-ALERT_TONES: Mapping[str, Tone] = {"budget_exceeded": "bad", "tool_denied": "bad", "approval": "info"}
+ALERT_TONES: Mapping[str, Tone] = {
+    **dict.fromkeys(("budget_exceeded", "tool_denied", "monitor"), "bad"),
+    "approval": "info",
+    "monitor_recovered": "good",
+}
 
 dash.register_page(
     __name__,
@@ -59,17 +64,17 @@ class Use:
 
 
 def layout(**parameters: Any) -> Children:
-    subtitle = "How much of each limit is used, the fullest first, and what Steptape has reported."
+    subtitle = "What the monitors see, how much of each limit is used, and what Steptape has reported."
     return parts.page("Budgets and alerts", subtitle, budgets_and_alerts(Query(parameters)))
 
 
 @live(every_s=5)
 def budgets_and_alerts(query: Query) -> Children:
     try:
-        budgets = _budgets(query)
+        budgets, monitors = _budgets(query), monitors_card()
     except SteptapeError as error:
-        budgets = parts.note("bad", str(error))
-    return [html.Div(budgets, className="stack"), _alerts(query)]
+        budgets, monitors = parts.note("bad", str(error)), None
+    return [monitors, html.Div(budgets, className="stack"), _alerts(query)]
 
 
 def _budgets(query: Query) -> Children:
@@ -165,7 +170,9 @@ def _alerts(query: Query) -> Children:
     rows = history.alerts(store, query.text("kind"), query.offset, PAGE_SIZE)
     kinds = controls.choice(query, "kind", "Kind", history.alert_kinds(store))
     if not rows:
-        advice = "Budgets, loops, denied calls and approvals report here, and to any target under [alerts]."
+        advice = (
+            "Budgets, monitors, problems, loops and guards report here, and to any target under [alerts]."
+        )
         return html.Div(
             parts.card("Alerts", parts.empty("bell", "No alerts", advice), aside=kinds), id="paged"
         )
@@ -175,7 +182,7 @@ def _alerts(query: Query) -> Children:
         Column(
             "Kind",
             lambda row: parts.badge(row.kind.replace("_", " "), ALERT_TONES.get(row.kind, "warn")),
-            136,
+            150,
         ),
         Column("Message", lambda row: units.shorten(row.message, 600), 300, grows=True, wraps=True),
         Column("Session", lambda row: row.session_id and parts.session_link(row.session_id), 140),

@@ -1,5 +1,6 @@
 """What an operator does to agents that are running."""
 
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
@@ -7,6 +8,7 @@ import typer
 from steptape.cli import output
 from steptape.cli.connection import connect
 from steptape.cli.options import AsJson, Config, Data, MaxCost, MaxSteps, MaxTotalTokens, Session, Url, limits
+from steptape.tracer.errors import NotFoundError
 
 ApprovalId = Annotated[str, typer.Argument(metavar="ID", help="An approval's id, or a unique prefix of one.")]
 Reason = Annotated[str | None, typer.Option("--reason", metavar="TEXT", help="Kept with the decision.")]
@@ -91,10 +93,16 @@ def budgets(
     data: Data = None,
     config: Config = None,
 ) -> None:
-    """Show how much of each budget is spent."""
+    """Show how much of each budget is spent, and without SESSION or --json, the state of each monitor."""
     with connect(url, data, config) as api:
-        uses = api.budgets(session)
+        uses, monitors = api.budgets(session), []
+        if not (session or as_json):
+            with suppress(NotFoundError):  # A server of an earlier version has no such route.
+                monitors = api.call("GET", "/api/monitors")
     (output.print_json if as_json else _print_budgets)(uses)
+    if monitors:
+        output.say()
+        _print_monitors(monitors)
 
 
 def test_alerts(as_json: AsJson = False, url: Url = None, data: Data = None, config: Config = None) -> None:
@@ -148,6 +156,19 @@ def _print_budgets(uses: list[dict[str, Any]]) -> None:
         for use in uses
     ]
     output.print_table(["budget", "per", "window", "action", "steps", "tokens", "cost", "only"], rows)
+
+
+def _print_monitors(monitors: list[dict[str, Any]]) -> None:
+    rows = [
+        [
+            *[monitor[key] for key in ("name", "state", "metric")],
+            *[monitor["words"][key] for key in ("value", "count", "scope", "condition")],
+            output.local_time(monitor["since"]),
+            monitor["reason"],
+        ]
+        for monitor in monitors
+    ]
+    output.print_table(["monitor", "state", "metric", "value", "of", "over", "fires", "since", "note"], rows)
 
 
 def _spent(use: dict[str, Any]) -> list[str]:

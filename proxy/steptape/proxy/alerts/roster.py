@@ -1,4 +1,4 @@
-"""Which alert targets the proxies of a team have. While they restart one by one, their settings differ."""
+"""Which alert targets, or monitors, a team's proxies have. While they restart one by one, these differ."""
 
 import asyncio
 import contextlib
@@ -12,9 +12,9 @@ ANNOUNCE_S = 2.0
 
 
 class Roster:
-    def __init__(self, labels: Collection[str], live: LiveState, *, is_team: bool) -> None:
+    def __init__(self, subject: str, labels: Collection[str], live: LiveState, *, is_team: bool) -> None:
         self._labels, self._is_team = labels, is_team
-        self._announced = live.table(KeyNamespace("alert-targets", bool, 4 * ANNOUNCE_S, strict=True))
+        self._announced = live.table(KeyNamespace(subject, bool, 4 * ANNOUNCE_S, strict=True))
         self.ask_again_s = 2 * ANNOUNCE_S
         self._missing_since: dict[str, float] = {}
 
@@ -26,7 +26,7 @@ class Roster:
             await asyncio.sleep(ANNOUNCE_S)
 
     async def removed(self, labels: Collection[str]) -> set[str]:
-        """Of these targets, which this proxy lacks, those that no other has either.
+        """Of these labels, which this proxy lacks, those that no other has either.
 
         A Valkey that has just restarted lacks them all, so one must stay missing while the others announce.
         """

@@ -13,7 +13,7 @@ from steptape.proxy.faults import Faults, log
 from steptape.proxy.live.base import DAY_S, KeyNamespace
 from steptape.proxy.live.durable import Facts
 from steptape.tracer.errors import UnavailableError
-from steptape.tracer.records import AlertRecord, DeliveryRecord, new_id
+from steptape.tracer.records import AlertRecord, DeliveryRecord, FactRecord, new_id
 
 RETRY_AFTER_S = (1, 2, 5, 15, 60, 300, 900, 3600)
 _IDLE_SWEEP_S = 30
@@ -28,7 +28,7 @@ class Alerts:
     ) -> None:
         self._targets = {target.label: target for target in targets}
         self._is_team = is_team
-        self._roster = Roster(self._targets, facts.live, is_team=is_team)
+        self._roster = Roster("alert-targets", self._targets, facts.live, is_team=is_team)
         self._base_url = base_url.rstrip("/")
         self._recorder, self._reader = facts.recorder, facts.reader
         self._faults = faults
@@ -48,21 +48,24 @@ class Alerts:
 
     def emit(self, kind: str, rule: str | None, session_id: str | None, message: str, page: str = "") -> None:
         alert = self._alert(kind, rule, session_id, message, page)
-        deliveries = [
-            DeliveryRecord(
-                alert_id=alert.id,
-                session_id=session_id,
-                target=label,
-                state="pending",
-                attempts=0,
-                updated_at=time.time(),
-            )
-            for label in self._targets
-        ]
+        deliveries = self._deliveries(alert)
         self._recorder.record(alert, *deliveries)
-        log.warning("Alert %s: %r %s", kind, alert.message, alert.link)
-        for delivery in deliveries:
-            self._start_attempt(alert, delivery)
+        self._deliver(alert, deliveries)
+
+    async def with_change(
+        self, fact: FactRecord, expected: bytes | None, kind: str, rule: str, message: str, page: str
+    ) -> bool:
+        """Change the fact and raise the alert, or do neither if the fact no longer has the expected value.
+
+        One transaction stores both, so no crash or loss of the live state drops the alert or repeats it.
+        """
+        alert = self._alert(kind, rule, None, message, page)
+        deliveries = self._deliveries(alert)
+        if not await self._reader.run_slow(lambda store: store.swap_fact(fact, expected, alert, *deliveries)):
+            return False
+        self._recorder.show_observers(alert, *deliveries)
+        self._deliver(alert, deliveries)
+        return True
 
     async def test(self) -> list[tuple[str, str | None]]:
         """Send one alert to each target at once. Gives each target's label, and its error if it failed."""
@@ -139,6 +142,24 @@ class Alerts:
         redacted = self._recorder.redactor.record(alert)
         assert isinstance(redacted, AlertRecord)
         return redacted
+
+    def _deliveries(self, alert: AlertRecord) -> list[DeliveryRecord]:
+        return [
+            DeliveryRecord(
+                alert_id=alert.id,
+                session_id=alert.session_id,
+                target=label,
+                state="pending",
+                attempts=0,
+                updated_at=time.time(),
+            )
+            for label in self._targets
+        ]
+
+    def _deliver(self, alert: AlertRecord, deliveries: list[DeliveryRecord]) -> None:
+        log.warning("Alert %s: %r %s", alert.kind, alert.message, alert.link)
+        for delivery in deliveries:
+            self._start_attempt(alert, delivery)
 
     def _start_attempt(self, alert: AlertRecord, delivery: DeliveryRecord) -> None:
         if (key := (alert.id, delivery.target)) not in self._sending:

@@ -12,6 +12,7 @@ from steptape.tracer.records import (
     Cost,
     DeliveryRecord,
     Exchange,
+    FactRecord,
     Record,
     SessionRecord,
     StartRecord,
@@ -69,6 +70,19 @@ class Spend(Struct, frozen=True):
     steps: int = 0
     tokens: int = 0
     cost_usd: float = 0.0
+
+
+class Measure(Struct, frozen=True):
+    """What a monitor watches."""
+
+    metric: str
+    only: Selection | None = None
+
+
+class Sample(Struct, frozen=True):
+    value: float | None
+    count: int
+    """Of calls, tool results or scored sessions."""
 
 
 class Progress(Struct, frozen=True):
@@ -159,6 +173,17 @@ class Store(Protocol):
     def masked_matches(self, keys: Iterable[str]) -> frozenset[str]:
         """Those of a `Selection`'s `masked_keys` that are recorded as matches."""
 
+    def flush(self) -> None:
+        """Wait until the database has all that was appended. The next three reads leave that to this."""
+
+    def measure(self, measure: Measure, since: float) -> Sample:
+        """Of production's traffic that has ended since then."""
+
+    def measure_windows(self, measure: Measure, length: float, numbers: range) -> dict[int, Sample]:
+        """The same for each of these windows that had any, counted from the epoch. It may take a minute."""
+
+    def has_traffic_before(self, moment: float) -> bool: ...
+
     def progress(self, session_id: str) -> Progress:
         """Zeros for an unknown session."""
 
@@ -190,6 +215,9 @@ class Store(Protocol):
 
     def insert_session(self, records: Iterable[Record]) -> bool:
         """Store one whole session, all or nothing. False, with no change, if its id is already there."""
+
+    def swap_fact(self, fact: FactRecord, expected: bytes | None, *records: Record) -> bool:
+        """Store it and the records, all or nothing, if its key still has the expected value."""
 
     def detach(self, step_id: str, new_session_id: str) -> list[str]:
         """Move this step's agent, and those it started, to a new session. Gives their `agent_id`s."""

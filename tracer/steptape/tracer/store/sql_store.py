@@ -13,13 +13,33 @@ from steptape.tracer.records import (
     Cost,
     DeliveryRecord,
     Exchange,
+    FactRecord,
     Record,
     SessionRecord,
     StartRecord,
     StepRecord,
 )
-from steptape.tracer.store import copying, detaching, editing, exporting, reading, sandbox
-from steptape.tracer.store.base import Dialect, Progress, Rows, Spend, SpendScope, StoredLink, StoreHealth
+from steptape.tracer.store import (
+    copying,
+    detaching,
+    editing,
+    exporting,
+    measuring,
+    reading,
+    sandbox,
+    swapping,
+)
+from steptape.tracer.store.base import (
+    Dialect,
+    Measure,
+    Progress,
+    Rows,
+    Sample,
+    Spend,
+    SpendScope,
+    StoredLink,
+    StoreHealth,
+)
 from steptape.tracer.store.database import Database
 from steptape.tracer.store.journal import Journal
 from steptape.tracer.store.selection import Selection
@@ -127,6 +147,21 @@ class SqlStore:
     def masked_matches(self, keys: Iterable[str]) -> frozenset[str]:
         return self._read(reading.masked_matches, keys)
 
+    def flush(self) -> None:
+        self._writer.catch_up()
+
+    def measure(self, measure: Measure, since: float) -> Sample:
+        with self._database.read() as transaction:
+            return measuring.since(transaction, measure, since)
+
+    def measure_windows(self, measure: Measure, length: float, numbers: range) -> dict[int, Sample]:
+        with self._database.read(measuring.HISTORY_SECONDS) as transaction:
+            return measuring.by_window(transaction, measure, length, numbers)
+
+    def has_traffic_before(self, moment: float) -> bool:
+        with self._database.read() as transaction:
+            return measuring.has_traffic_before(transaction, moment)
+
     def progress(self, session_id: str) -> Progress:
         return self._read(reading.progress, session_id, about=session_id)
 
@@ -156,6 +191,10 @@ class SqlStore:
 
     def insert_session(self, records: Iterable[Record]) -> bool:
         return self._edit(editing.insert_session, *editing.pack_session(records, self._journal.stamp))
+
+    def swap_fact(self, fact: FactRecord, expected: bytes | None, *records: Record) -> bool:
+        batch, _ = editing.pack_session([fact, *records], self._journal.stamp)
+        return self._edit(swapping.swap_fact, fact.key, expected, batch)
 
     def detach(self, step_id: str, new_session_id: str) -> list[str]:
         return self._edit(detaching.detach, step_id, new_session_id, self._journal.stamp)

@@ -30,9 +30,7 @@ def test_the_loop_fires_and_recovers_by_itself_and_keeps_its_figures_without_con
         def heard():
             return [asked.json for asked in hook.requests if asked.json["rule"] == "errors"]
 
-        call(proxy, failed=1)
-        call(proxy, ok=2, failed=1)
-        call(proxy, ok=1)
+        call(proxy, ok=3, failed=2)
         [fired] = wait_for(heard)
         call(proxy, ok=7)
         wait_for(lambda: len(heard()) == 2)
@@ -40,7 +38,8 @@ def test_the_loop_fires_and_recovers_by_itself_and_keeps_its_figures_without_con
         (FIRED, "Monitor errors fired: the error rate is 40% for 5 calls in the last 10 min, above 20%."),
         (
             RECOVERED,
-            "Monitor errors recovered: the error rate is 16.67% for 12 calls in the last 10 min, not above 20%.",
+            "Monitor errors recovered: the error rate is 16.67% for 12 calls in the last 10 min,"
+            " not above 20%.",
         ),
     ]
     assert alerts(proxy, "id") == [each["id"] for each in heard()]

@@ -97,9 +97,11 @@ def lack(monitor: Monitor, reading: Reading) -> str | None:
 
 def page(monitor: Monitor, start: float, end: float | None = None) -> str:
     """The dashboard's page with the traffic of that time."""
-    path, parameters = _METRICS[monitor.metric][2:] if monitor.metric in _METRICS else ("", {})
+    if score := monitor.metric.partition(":")[2]:  # A session may be much older than its score.
+        return f"?{urlencode({'score': score})}"
     if rules.watches_for_silence(monitor):
         return "overview"
+    path, parameters = _METRICS[monitor.metric][2:]
     for name, at in (("from", start), ("to", end)):
         if at:
             parameters = parameters | {name: f"{datetime.fromtimestamp(at, UTC):%Y-%m-%dT%H:%M:%SZ}"}

@@ -18,11 +18,12 @@ from steptape.dashboard.units import shorten
 
 _COLOURS = {f"--series-{number}": colour for number, colour in enumerate(SERIES)}
 *PALETTE, GREY = _COLOURS
-Unit = Literal["count", "money", "percent", "seconds"]
+Unit = Literal["count", "money", "number", "percent", "seconds"]
 
 _AXES: dict[Unit, dict[str, Any]] = {
     "count": {"tickformat": "~s", "hoverformat": ",d"},
     "money": {"tickprefix": "$", "tickformat": ",.3~r", "hoverformat": ",.3~r"},
+    "number": {"tickformat": ",.4~r", "hoverformat": ",.4~r"},
     "percent": {"tickformat": ".1~%", "hoverformat": ".1~%"},
     "seconds": {"ticksuffix": " s", "tickformat": ".3~r", "hoverformat": ".3~r"},
 }
@@ -95,7 +96,7 @@ def _trace(series: Series, lines: bool) -> dict[str, Any]:
 def _layout(x_axis: dict[str, Any], unit: Unit, series: Sequence[Series]) -> dict[str, Any]:
     axis = {"fixedrange": True, "automargin": True, "zeroline": False, "ticklabelstandoff": 6}
     y_axis = axis | _AXES[unit] | {"rangemode": "tozero", "nticks": 5}
-    highest = max((value or 0 for one in series for value in one.values), default=0)
+    highest = max((abs(value or 0) for one in series for value in one.values), default=0)
     if unit == "count" and highest < 4:
         y_axis["dtick"] = 1
     if not highest:

@@ -1,4 +1,4 @@
-"""Requests to the routes that tools report to. The standard library's client is the quickest to import."""
+"""Requests that carry tools' reports and scores. The standard library's client is the quickest to import."""
 
 import json
 from collections.abc import Mapping
@@ -38,6 +38,11 @@ class Channel(NamedTuple):
     @property
     def session(self) -> str:
         return unquote(self.prefix.rpartition("/")[2])
+
+    @property
+    def server(self) -> Self:
+        """Without the session, for the control API. A run's prefix may begin with its token."""
+        return self._replace(prefix=self.prefix.rsplit("/", 2)[0])
 
     @property
     def base(self) -> str:

@@ -38,6 +38,7 @@ from steptape.dashboard.transcript.parts import part
 from steptape.dashboard.transcript.run import Run, Totals
 from steptape.dashboard.watching import watch
 from steptape.tracer.errors import NotFoundError, SteptapeError
+from steptape.tracer.store.reports import scores
 from steptape.tracer.store.reports.sessions import SessionRow, session_rows
 
 VIEWS = {
@@ -85,10 +86,12 @@ def _draw(session_id: str, is_followed: bool) -> Drawn:
     row = listed or _unlisted(run)
     guide = fork_guide(row, waiting=not run.steps) if is_followed or not run.steps else None
     nothing = card(None, empty("clock", "No steps yet", "They appear here as they happen."))
-    transcript = Transcript(run, may_detach=context.visitor().may("admin"))
+    visitor, given = context.visitor(), scores.given_to(context.store(), session_id)
+    transcript = Transcript(run, given, may_detach=visitor.may("admin"), may_score=visitor.may("approver"))
+    means = scores.of_sessions(context.store(), [session_id]).get(session_id, {}) if given else {}
     parts = {
         "session-frame": "session" if run.steps else "session waiting",
-        "session-head": [*head(row, run), watch("session", session_id, listed)],
+        "session-head": [*head(row, run, means), watch("session", session_id, listed)],
         "session-notes": guide or (None if run.steps else nothing),
         "transcript": Recorded.tree_of(transcript.draw()),
         "waterfall": Recorded.tree_of(timeline.waterfall(run) if run.steps else None),

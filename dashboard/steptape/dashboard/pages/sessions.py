@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import dash
 import dash_mantine_components as dmc
 import flask
-from dash import Input, Output, callback, dcc, html, set_props
+from dash import Input, Output, State, callback, dcc, html, set_props
 
 from steptape.client.environment import VENDORS
 from steptape.dashboard import components as parts
@@ -21,8 +21,9 @@ from steptape.dashboard.grid import Column, column_chooser, grid
 from steptape.dashboard.live import live
 from steptape.dashboard.notices import go, notify
 from steptape.dashboard.query import PAGE_SIZE, Query, address
-from steptape.tracer.store.reports import search, sessions
-from steptape.tracer.store.reports.sessions import SessionQuery, SessionRow, Traits
+from steptape.tracer.scores import read_value, shown
+from steptape.tracer.store.reports import scores, search, sessions, titles
+from steptape.tracer.store.reports.sessions import ANY_EXPERIMENT, SessionQuery, SessionRow, Traits
 
 FLAGS: Mapping[str, tuple[Tone, str]] = {
     "error": ("bad", "A model call or a tool failed"),
@@ -30,13 +31,15 @@ FLAGS: Mapping[str, tuple[Tone, str]] = {
     "budget": ("warn", "It reached a budget"),
     "denied": ("bad", "A tool call was denied"),
 }
-MENUS = ("model", "tool", "user", "tag", "agent", "skill")
-RANGES = {"cost": "Cost (USD)", "steps": "Steps", "duration": "Duration (s)"}
+MENUS = ("model", "tool", "user", "tag", "agent", "skill", "score")
+TITLED = {"prompt": "Prompt version", "problem": "Problem", "experiment": "Experiment"}
+"""The filters that take an id, and show a title."""
+RANGES = {"score": "Score", "cost": "Cost (USD)", "steps": "Steps", "duration": "Duration (s)"}
 ENDS = {"min": "at least", "max": "at most"}
 CSV_HEADER = (
     *("id", "started_at", "query", "name", "status", "flags", "user", "tags", "agents", "steps"),
     *("tool_calls", "input_tokens", "output_tokens", "cost_usd", "unpriced_steps", "usage_estimated"),
-    "duration_s",
+    *("duration_s", "experiment"),
 )
 
 
@@ -44,6 +47,8 @@ CSV_HEADER = (
 class Listed:
     row: SessionRow
     traits: Traits
+    scores: Mapping[str, float]
+    """The one that the list is about comes first."""
     term: str = ""
     match: search.Match | None = None
 
@@ -70,7 +75,19 @@ def _snippet(place: str, snippet: str, term: str) -> Children:
 
 
 def _flags(one: Listed) -> Children:
-    return [parts.badge(flag, tone, why) for flag, (tone, why) in FLAGS.items() if flag in one.traits.flags]
+    flags = [parts.badge(flag, tone, why) for flag, (tone, why) in FLAGS.items() if flag in one.traits.flags]
+    if experiment := one.row.experiment:
+        flags.insert(0, parts.badge("experiment", "info", f"The experiment {experiment} made it"))
+    return flags
+
+
+def _score(one: Listed) -> Children:
+    if not one.scores:
+        return None
+    (name, value), *others = one.scores.items()
+    every = "\n".join(f"{name}: {shown(value)}" for name, value in one.scores.items())
+    label = html.Small(f"{name}, +{len(others)}" if others else name, className="cut faint")
+    return html.Div([html.Span(shown(value), className="cut"), label], className="two-lines", title=every)
 
 
 def _tokens(one: Listed) -> Children:
@@ -81,11 +98,13 @@ def _cost(one: Listed) -> Children:
     return parts.cost(one.row.cost_usd, one.row.unpriced_steps, one.traits.estimated)
 
 
+SCORE = Column("Score", _score, 84, sort="score")
 COLUMNS: list[Column[Listed]] = [
     Column("Started", lambda one: parts.moment(one.row.started_at), 110, sort="started"),
     Column("Query", _title, 200, grows=True),
     Column("Status", lambda one: parts.status_badge(one.row.status), 104),
     Column("Flags", _flags, 116),
+    SCORE,
     Column("User", lambda one: one.row.user_id, 120, hidden=True),
     Column("Tags", lambda one: ", ".join(one.row.tags), 140, hidden=True),
     Column("Agents", lambda one: units.count(one.traits.agents), 64, numeric=True),
@@ -130,30 +149,54 @@ def _more_filters(query: Query) -> Children:
         )
         for name in MENUS
     ]
+    titled = [
+        dmc.Select(
+            id=controls.parameter(name),
+            value=query.text(name) or None,
+            data=_options(_chosen_title(query, name)),
+            label=label,
+            placeholder="None" if name == "experiment" else "Any",
+            searchable=True,
+            clearable=True,
+        )
+        for name, label in TITLED.items()
+    ]
     bounds = [
         dmc.TextInput(
             id=controls.parameter(f"{end}_{name}"),
             value=query.text(f"{end}_{name}"),
             label=f"{label} {words}",
-            inputProps={"inputMode": "decimal"},
+            inputProps={"inputMode": "text" if name == "score" else "decimal"},  # A keypad may lack a minus.
             debounce=controls.TYPING_PAUSE_MS,
         )
         for name, label in RANGES.items()
         for end, words in ENDS.items()
     ]
-    fields = dmc.SimpleGrid(menus + bounds, cols=2, spacing=10, verticalSpacing=8)
+    fields = dmc.SimpleGrid([*menus[:-1], *titled, menus[-1], *bounds], cols=2, spacing=10, verticalSpacing=8)
     return controls.popover("Filters", "filter", fields, width=360, id="more-filters")
 
 
+def _chosen_title(query: Query, name: str) -> dict[str, str]:
+    return titles.of(context.store(), name, [query.text(name)] if query.text(name) else [])
+
+
+def _options(titled: Mapping[str, str]) -> list[dict[str, str]]:
+    return [{"value": one, "label": units.shorten(title, 120)} for one, title in titled.items()]
+
+
 @callback(
-    [Output(controls.parameter(name), "data") for name in MENUS],
+    [Output(controls.parameter(name), "data") for name in (*MENUS, *TITLED)],
     Input("more-filters", "n_clicks"),
+    State("query", "data"),
     prevent_initial_call=True,
 )
-def offer_values(_clicks: int) -> list[list[str]]:
+def offer_values(_clicks: int, parameters: dict[str, str]) -> list[Any]:
     """Only on demand, since it reads every step."""
-    values = sessions.choices(context.store())
-    return [values[name] for name in MENUS]
+    store, query = context.store(), Query(parameters)
+    values = sessions.choices(store) | {"score": sessions.score_names(store, query.text("experiment"))}
+    titled = {name: _chosen_title(query, name) | titles.offered(store, name) for name in TITLED}
+    titled["experiment"] = {ANY_EXPERIMENT: ANY_EXPERIMENT} | titled["experiment"]
+    return [*[values[name] for name in MENUS], *map(_options, titled.values())]
 
 
 def _upload() -> Children:
@@ -179,17 +222,31 @@ def import_tape(contents: str) -> None:
     go(address("sessions", session_id))
 
 
-def _asked(query: Query) -> SessionQuery:
+def _score_names(query: Query) -> list[str]:
+    """The chosen one, or else the commonest, comes first."""
+    names = sessions.score_names(context.store(), query.text("experiment"))
+    return list(dict.fromkeys(filter(None, [query.text("score"), *names])))
+
+
+def _bound(query: Query, end: str, name: str) -> float | None:
+    parameter = f"{end}_{name}"
+    if name == "score" and query.text(parameter):
+        return read_value(query.text(parameter), parameter)
+    return query.number(parameter)
+
+
+def _asked(query: Query, score_names: Sequence[str]) -> SessionQuery:
     sort, descending = query.order(sessions.SORTS, "started")
     at_least, at_most = (
-        {name: bound for name in RANGES if (bound := query.number(f"{end}_{name}")) is not None}
-        for end in ENDS
+        {name: bound for name in RANGES if (bound := _bound(query, end, name)) is not None} for end in ENDS
     )
-    filters = {name: query.text(name) for name in MENUS}
+    filters = {name: query.text(name) for name in (*MENUS, "prompt", "problem")}
     filters |= {"status": query.one_of("status", sessions.STATUSES), "flag": query.one_of("flag", FLAGS)}
     return SessionQuery(
         search=query.text("q"),
         filters={name: value for name, value in filters.items() if value},
+        experiment=query.text("experiment"),
+        score=next(iter(score_names), ""),
         period=query.period,
         at_least=at_least,
         at_most=at_most,
@@ -202,17 +259,16 @@ def _asked(query: Query) -> SessionQuery:
 
 @live(every_s=2)
 def session_list(query: Query) -> Children:
-    asked = _asked(query)
+    asked = _asked(query, _score_names(query))
     rows, total = sessions.find_sessions(context.store(), asked)
-    is_narrowed = any(
-        [asked.search, asked.filters, asked.at_least, asked.at_most, *query.period_parameters.values()]
-    )
+    narrowings = [asked.search, asked.filters, asked.experiment, asked.at_least, asked.at_most]
+    is_narrowed = any([*narrowings, *query.period_parameters.values()])
     if not total:
         return [_chosen_filters(query), parts.card(None, _no_match() if is_narrowed else _welcome())]
     table = grid(
         "sessions",
-        COLUMNS,
-        _listed(rows, asked.search),
+        [column for column in COLUMNS if asked.score or column is not SCORE],
+        _listed(rows, asked.score, asked.search),
         key=lambda one: one.row.id,
         link=lambda one: one.address,
         order=(asked.sort, asked.descending),
@@ -223,16 +279,21 @@ def session_list(query: Query) -> Children:
     return [_chosen_filters(query), parts.card(None, table, controls.pager(query, total, csv))]
 
 
-def _listed(rows: list[SessionRow], searched: str = "") -> list[Listed]:
+def _listed(rows: list[SessionRow], score: str = "", searched: str = "") -> list[Listed]:
     if not rows:
         return []
     store, ids, terms = context.store(), [row.id for row in rows], search.terms_of(searched)
     since = min(row.started_at for row in rows)
     traits = sessions.traits(store, ids, since)
     matches = search.first_matches(store, ids, since, terms[0]) if terms else {}
+    scored = scores.of_sessions(store, [row.id for row in rows if row.scores_given])
     return [
         Listed(
-            row, traits.get(row.id) or Traits(row.id, 0, False, []), "".join(terms[:1]), matches.get(row.id)
+            row,
+            traits.get(row.id) or Traits(row.id, 0, False, []),
+            dict(sorted(scored.get(row.id, {}).items(), key=lambda item: item[0] != score)),
+            "".join(terms[:1]),
+            matches.get(row.id),
         )
         for row in rows
     ]
@@ -240,19 +301,23 @@ def _listed(rows: list[SessionRow], searched: str = "") -> list[Listed]:
 
 def _chosen_filters(query: Query) -> Children:
     """Those that the closed panel hides. A click removes one."""
-    names = {name: f"{name.capitalize()}:" for name in MENUS}
+    names = {name: f"{name.capitalize()}:" for name in MENUS} | {
+        name: f"{it}:" for name, it in TITLED.items()
+    }
     names |= {
         f"{end}_{name}": f"{label} {words}" for name, label in RANGES.items() for end, words in ENDS.items()
     }
+    values = {name: query.text(name) for name in names if query.text(name)}
+    values |= {name: title for name in TITLED for title in _chosen_title(query, name).values()}
     links = [
         dcc.Link(
-            [html.Span(f"{label} {query.text(name)}", className="cut"), parts.icon("close")],
+            [html.Span(f"{names[name]} {units.shorten(value)}", className="cut"), parts.icon("close")],
             href=address(**query.parameters | {name: "", "page": ""}),
             title="Remove this filter",
             className="badge accent",
+            style={"maxWidth": "min(100%, 560px)"},
         )
-        for name, label in names.items()
-        if query.text(name)
+        for name, value in values.items()
     ]
     return (
         dmc.Group([*links, dcc.Link("Clear all", href=address(), className="link")], gap=8) if links else None
@@ -278,10 +343,13 @@ def _welcome() -> Children:
 
 @downloads.files.get("sessions.csv")
 def download() -> flask.Response:
-    return downloads.csv_file("sessions.csv", CSV_HEADER, _csv_rows(_asked(downloads.asked())))
+    query = downloads.asked()
+    names = _score_names(query)
+    header = [*CSV_HEADER, *[f"score:{name}" for name in names]]
+    return downloads.csv_file("sessions.csv", header, _csv_rows(_asked(query, names), names))
 
 
-def _csv_rows(asked: SessionQuery) -> Iterator[list[Any]]:
+def _csv_rows(asked: SessionQuery, score_names: Sequence[str]) -> Iterator[list[Any]]:
     zone = context.zone()
     for batch in sessions.every_session(context.store(), asked):
         for one in _listed(batch):
@@ -299,5 +367,5 @@ def _csv_rows(asked: SessionQuery) -> Iterator[list[Any]]:
                 ),
                 *(", ".join(row.tags), traits.agents, row.steps, row.tool_calls, row.input_tokens),
                 *(row.output_tokens, row.cost_usd, row.unpriced_steps, traits.estimated),
-                round(row.duration_ms / 1000, 3),
+                *(round(row.duration_ms / 1000, 3), row.experiment, *map(one.scores.get, score_names)),
             ]

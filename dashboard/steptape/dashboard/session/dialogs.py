@@ -1,4 +1,4 @@
-"""What an admin can do to a session. Each action asks first, and goes through the control API."""
+"""What a visitor can do to a session. Each action asks first, and goes through the control API."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +13,8 @@ from steptape.dashboard.limits import MEASURES, session_limits
 from steptape.dashboard.notices import go, notify, refresh
 from steptape.dashboard.query import address
 from steptape.tracer.errors import InputError, SteptapeError
+from steptape.tracer.scores import read_value
+from steptape.tracer.store.reports import scores
 
 SESSION = State("session", "data")
 """The id of the session that the page shows."""
@@ -23,6 +25,7 @@ QUESTIONS = {
         "Set limits",
         "For this session alone. Each replaces the cap that blocks it, and lifts a stop.",
     ),
+    "score": ("Save score", "How good was it? Higher is better. This replaces your last score of that name."),
     "stop": ("Stop session", "Refuse this session's further model calls?"),
     "resume": ("Resume session", "Lift the stop, and leave the limits as they are?"),
     "delete": ("Delete session", "Delete this session for good?"),
@@ -31,7 +34,7 @@ QUESTIONS = {
 
 
 def dialog() -> list[Children]:
-    """A button with the id `{"ask": ACTION}` opens it, and so does the transcript's Detach."""
+    """A button with the id `{"ask": ACTION}` opens it, and so does an `Ask` in the transcript."""
     return [dcc.Store("asked"), dmc.Modal(id="dialog", opened=False, size=380)]
 
 
@@ -60,12 +63,22 @@ def ask(asked: dict[str, str] | None, session_id: str) -> Any:
         return no_update
     action = asked["action"]
     label, question = QUESTIONS[action]
-    fields = _limit_fields(session_id) if action == "budget" else []
+    fields = _limit_fields(session_id) if action == "budget" else _score_fields() if action == "score" else []
     confirm = dmc.Button(label, id="confirm", color="red.9" if action in ("stop", "delete") else None)
     content = dmc.Stack(
         [html.P(question), *fields, html.Div(id="refusal"), dmc.Group(confirm, justify="flex-end")], gap=12
     )
-    return True, html.B(action.capitalize()), content
+    subject = f" this {'step' if 'step' in asked else 'session'}" if action == "score" else ""
+    return True, html.B(action.capitalize() + subject), content
+
+
+def _score_fields() -> list[Children]:
+    names = scores.names(context.store())
+    return [
+        dmc.Autocomplete(id="score-name", label="Name", value=next(iter(names), "quality"), data=names),
+        dmc.TextInput(id="score-value", label="Value", value="", placeholder="A number, or yes or no"),
+        dmc.Textarea(id="score-comment", label="Comment", value="", placeholder="Optional", rows=3),
+    ]
 
 
 def _limit_fields(session_id: str) -> list[Children]:
@@ -87,18 +100,29 @@ def _limit_fields(session_id: str) -> list[Children]:
     Output("refusal", "children"),
     Input("confirm", "n_clicks"),
     Input({"session-limit": ALL}, "n_submit"),
+    Input("score-value", "n_submit", allow_optional=True),
     State({"session-limit": ALL}, "value"),
+    *[State(f"score-{field}", "value", allow_optional=True) for field in ("name", "value", "comment")],
     State("asked", "data"),
     SESSION,
     running=[(Output("confirm", "loading"), True, False)],
     prevent_initial_call=True,
 )
 def confirm(
-    clicks: int | None, enters: list[int | None], typed: list[str], asked: dict[str, str], session_id: str
+    clicks: int | None,
+    enters: list[int | None],
+    enter: int | None,
+    limits: list[str],
+    name: str | None,
+    value: str | None,
+    comment: str | None,
+    asked: dict[str, str],
+    session_id: str,
 ) -> Any:
     """A refusal is shown in the dialog, which a phone's notice would cover."""
-    if not (clicks or any(enters)):
+    if not (clicks or enter or any(enters)):
         return no_update
+    typed = [text or "" for text in (name, value, comment)] if asked["action"] == "score" else limits
     try:
         notify(_act(asked, typed, session_id))
     except SteptapeError as error:
@@ -110,6 +134,16 @@ def _act(asked: dict[str, str], typed: Sequence[str], session_id: str) -> str:
     """Gives what to tell the visitor."""
     api = context.api()
     match asked["action"]:
+        case "score":
+            name, value, comment = typed
+            subject = {"step": asked["step"]} if "step" in asked else {"session": session_id}
+            api.call(
+                "POST",
+                "/api/scores",
+                subject | {"name": name, "value": read_value(value), "comment": comment},
+            )
+            refresh()
+            return "Score saved."
         case "stop":
             api.stop_session(session_id)
             refresh()

@@ -12,8 +12,10 @@ from steptape.dashboard.query import address
 from steptape.dashboard.transcript.run import Run, Totals
 from steptape.tracer import findings
 from steptape.tracer.findings import Finding, FindingKind
+from steptape.tracer.scores import shown
 from steptape.tracer.store.reports.sessions import SessionRow
 
+SCORES_SHOWN = 6
 # A title, a tone, an icon, and how the amount reads before the subject.
 FINDINGS: Mapping[FindingKind, tuple[str, Tone, str, str]] = {
     "failed": ("Last error", "bad", "alert", ""),
@@ -28,19 +30,19 @@ FINDINGS: Mapping[FindingKind, tuple[str, Tone, str, str]] = {
 }
 
 
-def head(row: SessionRow, run: Run) -> Children:
+def head(row: SessionRow, run: Run, scores: Mapping[str, float]) -> Children:
     title = html.Div([html.H1(row.title, title=row.title, className="cut"), parts.status_badge(row.status)])
     found = [finding for finding in findings.find(run.recorded) if finding.step_id in run.by_id]
     has_error = any(finding.kind == "error" for finding in found)
     links = [_finding(run, finding, has_error) for finding in found]
     return [
         html.Div([title, _actions(row)], className="title"),
-        _facts(row, run),
+        _facts(row, run, scores),
         html.Div(links, className="findings") if links else None,
     ]
 
 
-def _facts(row: SessionRow, run: Run) -> Children:
+def _facts(row: SessionRow, run: Run, scores: Mapping[str, float]) -> Children:
     def counted(number: int, noun: str) -> Children:
         return html.Span([html.B(f"{number:,}"), f" {noun}{'s' * (number != 1)}"])
 
@@ -70,6 +72,7 @@ def _facts(row: SessionRow, run: Run) -> Children:
         html.Span(["Stopped by ", html.B(row.stopped_by)]) if row.stopped_by else None,
         _origin(row),
         _labels(row),
+        _scores(row, scores),
     ]
     return html.Div(facts, className="facts")
 
@@ -87,11 +90,25 @@ def _labels(row: SessionRow) -> Children:
         return dcc.Link(label, href=address(**parameters), className="badge plain")
 
     labels = [
+        *([link("experiment", None, experiment=row.experiment)] if row.experiment else ()),
         *([parts.badge(row.name)] if row.name and row.query else ()),
         *([link(row.user_id, icon("user"), user=row.user_id)] if row.user_id else ()),
         *(link(f"#{tag}", None, tag=tag) for tag in row.tags),
     ]
     return html.Span(labels, className="row tight wrap") if labels else None
+
+
+def _scores(row: SessionRow, scores: Mapping[str, float]) -> Children:
+    links = [
+        dcc.Link(
+            [icon("star"), html.Span(name, className="cut"), shown(value)],
+            href=address(score=name, sort="score", order="asc", experiment=row.experiment),
+            title="The mean of the latest from each source, for the session and its steps",
+            className="badge accent",
+        )
+        for name, value in list(scores.items())[:SCORES_SHOWN]
+    ]
+    return html.Span(links, className="row tight wrap") if links else None
 
 
 def _actions(row: SessionRow) -> Children:
@@ -104,6 +121,7 @@ def _actions(row: SessionRow) -> Children:
 
     sides = {"a": row.replay_of, "b": row.id} if row.replay_of else {"a": row.id}
     actions = [
+        button("score", "star") if context.visitor().may("approver") else None,
         parts.button_link("Compare", address("compare", **sides), "compare"),
         parts.button_link("Tape", address("_files", "tape", session=row.id), "download", download=True),
     ]

@@ -1,5 +1,6 @@
 """A session as a conversation: only what each step added."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from urllib.parse import quote
@@ -7,7 +8,7 @@ from urllib.parse import quote
 from steptape.dashboard import units
 from steptape.dashboard.components import GAP, NO_USAGE
 from steptape.dashboard.query import address
-from steptape.dashboard.transcript import recorded
+from steptape.dashboard.transcript import recorded, scores
 from steptape.dashboard.transcript.arrangement import Card, arrange
 from steptape.dashboard.transcript.markup import Child, Node, el
 from steptape.dashboard.transcript.parts import (
@@ -23,6 +24,7 @@ from steptape.dashboard.transcript.parts import (
 )
 from steptape.dashboard.transcript.run import Agent, Run, Totals, step_label
 from steptape.tracer.records import CallRecord, ResultRecord, StepRecord
+from steptape.tracer.store.reports.scores import Score
 
 UNCLAIMED = "Approved, but the app had gone. The call runs once if the app asks for it again."
 
@@ -48,11 +50,20 @@ def spending(agent: Agent) -> Child:
 class Transcript:
     """The first agent's steps, with a card for each agent that joins in."""
 
-    def __init__(self, run: Run, *, may_detach: bool = False) -> None:
-        self._run, self._may_detach = run, may_detach
+    def __init__(
+        self, run: Run, given: Sequence[Score] = (), *, may_detach: bool = False, may_score: bool = False
+    ) -> None:
+        self._run, self._may_detach, self._may_score = run, may_detach, may_score
+        self._scores: defaultdict[str | None, list[Score]] = defaultdict(list)
+        for score in given:  # That of a step with no card of its own goes with the session's.
+            self._scores[score.step_id if score.step_id in run.by_id else None].append(score)
 
     def draw(self) -> Node:
-        return el("div.thread", self._thread(arrange(self._run)))
+        return el(
+            "div.thread",
+            scores.listed(self._scores[None], "div.card.scores"),
+            self._thread(arrange(self._run)),
+        )
 
     def _thread(self, card: Card) -> list[Node]:
         nodes = []
@@ -97,7 +108,7 @@ class Transcript:
         run = self._run
         name = run.agent_of(step).name if len(run.agents) > 1 else None
         added = _input(step if step.new_input or opener is None else opener) if opener else None
-        reply = reply_card(run, step, name)
+        reply = reply_card(run, step, name, given=self._scores[step.id], may_score=self._may_score)
         return el("Step", added, reply, key=step.id, id=step.id, position=run.positions[step.id])
 
 
@@ -128,7 +139,14 @@ def _input(step: StepRecord) -> Node | None:
 
 
 def reply_card(
-    run: Run, step: StepRecord, agent_name: str | None = None, *, tools: bool = True, label: str = ""
+    run: Run,
+    step: StepRecord,
+    agent_name: str | None = None,
+    *,
+    tools: bool = True,
+    label: str = "",
+    given: Sequence[Score] = (),
+    may_score: bool = False,
 ) -> Node:
     """What the model answered, with each call beside its result. `tools` is for the session's own page."""
     calls = [
@@ -137,20 +155,22 @@ def reply_card(
     ]
     return el(
         "div.card.reply",
-        _header(step, label or step_label(step), agent_name, tools),
+        _header(step, label or step_label(step), agent_name, tools, may_score),
         _reasoning(step),
         el("div.answer", recorded.reply(step.text, whole(step, "text")), data_place="text")
         if step.text
         else None,
         calls,
         _problem(step),
+        scores.listed(given),
         style=run.agent_of(step).style,
     )
 
 
-def _header(step: StepRecord, label: str, agent_name: str | None, tools: bool) -> Node:
+def _header(step: StepRecord, label: str, agent_name: str | None, tools: bool, may_score: bool) -> Node:
     title = el("b", label)
     raw = el("Move.icon-button", icon("raw"), step=step.id, view="raw", title="Raw request and reply")
+    ask = {"action": "score", "step": step.id, "title": "Score this step", "aria_label": "Score this step"}
     link_was_guessed = step.link_inferred and step.previous_step_id
     return el(
         "header",
@@ -162,6 +182,7 @@ def _header(step: StepRecord, label: str, agent_name: str | None, tools: bool) -
         badge(step.skill, "accent", title="The active skill") if step.skill else None,
         guess_badge("inferred", f"Linked by: {step.linked_by}") if link_was_guessed else None,
         el("div.row.push.figures", _figures(step)),
+        el("Ask.icon-button", icon("star"), **ask) if may_score else None,
         raw if tools else None,
     )
 

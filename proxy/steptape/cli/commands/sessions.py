@@ -9,6 +9,7 @@ from steptape.cli import output
 from steptape.cli.connection import connect
 from steptape.cli.options import AsJson, Config, Data, Session, Url
 from steptape.cli.output import brief, count, money
+from steptape.tracer import scores
 
 Row = dict[str, Any]
 
@@ -42,7 +43,7 @@ def show(
     data: Data = None,
     config: Config = None,
 ) -> None:
-    """Print a session's steps, tool calls and results."""
+    """Print a session's steps, tool calls, results and scores."""
     with connect(url, data, config) as api:
         row = api.session(session)
         steps = api.steps(row["id"])
@@ -61,6 +62,11 @@ def show(
             output.say(f"  {kind:<8} {shown}")
     for alert in row["alerts"]:
         output.say(f"\nAlert, {alert['kind']}: {alert['message']}")
+    if given := row.get("scores"):  # A team's server may be older than this command.
+        titles = {step["id"]: f" of {_title(step).lower()} [{step['id']}]" for step in steps}
+        output.say()
+        for score in given:
+            output.say(_score(score, titles.get(score["step_id"], ""), full))
 
 
 def sql(
@@ -119,13 +125,27 @@ def _listed(row: Row) -> list[Any]:
     # What the other columns leave. A pipe has no width, whatever COLUMNS says.
     room = max(shutil.get_terminal_size().columns - 64, 16) if sys.stdout.isatty() else 60
     started = output.local_time(row["started_at"], "%m-%d %H:%M")
-    label = brief(row["name"] or row["query"], room)
+    label = (
+        brief("experiment: " * bool(row.get("experiment")) + (row["name"] or row["query"] or ""), room)
+        or None
+    )
     cost = _cost(row) if _tokens(row) else None
     return [row["id"], started, row["status"], row["steps"], _tokens(row), cost, label]
 
 
+def _score(score: Row, of_step: str, full: bool) -> str:
+    comment = score["comment"] if full else brief(score["comment"], 300)
+    given = (
+        f"{scores.shown(score['value'])}, by {score['source']} at {output.local_time(score['created_at'])}"
+    )
+    return f"Score {score['name']}{of_step}: {given}" + (f": {comment}" if comment else "")
+
+
+def _title(step: Row) -> str:
+    return f"Step {step['step_index']}" if step["step_index"] is not None else str(step["kind"]).capitalize()
+
+
 def _heading(step: Row) -> str:
-    title = f"Step {step['step_index']}" if step["step_index"] is not None else step["kind"].capitalize()
     facts = [step["agent"], step["model"], step["status"]]
     if step["latency_ms"] is not None:
         facts.append(f"{step['latency_ms']:,.0f} ms")
@@ -134,7 +154,7 @@ def _heading(step: Row) -> str:
             ("about " if step["usage_estimated"] else "") + count(tokens, "token"),
             money(step["cost_usd"]),
         ]
-    return f"{title} [{step['id']}] {brief(', '.join(filter(None, facts)), 200)}"
+    return f"{_title(step)} [{step['id']}] {brief(', '.join(filter(None, facts)), 200)}"
 
 
 def _lines(step: Row, query_is_new: bool) -> Iterator[tuple[str, str]]:

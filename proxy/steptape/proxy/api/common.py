@@ -62,9 +62,11 @@ Approver = Annotated[Caller, requires("approver")]
 Admin = Annotated[Caller, requires()]
 
 
-async def own_session(caller: Caller, services: Services, reference: str) -> str:
+async def own_session(caller: Caller, services: Services, reference: str, *, whole_id: bool = False) -> str:
     """An app token must give a whole id, since completing one would tell it of others' sessions."""
     await services.wait_for_team()
+    if caller.owner is None and whole_id:
+        return (await asyncio.to_thread(services.store.session, reference)).id
     if caller.owner is None:
         return await asyncio.to_thread(services.store.resolve_session, reference)
     try:

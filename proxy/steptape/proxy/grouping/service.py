@@ -100,6 +100,11 @@ class Grouping:
         if answered.parsed.serves_a_run:
             await self._side_calls.add(answered, spend)
 
+    async def session_of_reply(self, step_id: str) -> str | None:
+        """Of a recent reply, from the live state alone."""
+        link = await self._replies.get(step_id)
+        return link.context.session_id if link else None
+
     async def follow_detach(self, *session_ids: str) -> None:
         """The store has moved and numbered these sessions' steps anew."""
         for session_id in session_ids:

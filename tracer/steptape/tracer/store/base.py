@@ -105,6 +105,7 @@ class Store(Protocol):
 
     Every read sees all that this process appended before it. A read raises UnavailableError, within
     a few seconds, if the database does not answer, and NotFoundError for an unknown session or step.
+    A read `at_once` leaves the writer to its batches, and so may miss the last two seconds' records.
 
     `query`, `select`, `steps`, `exchange`, exports and edits take turns, and may wait longer for theirs. Call
     them from other threads than the quick reads, which never wait for them.
@@ -133,7 +134,7 @@ class Store(Protocol):
     def resolve_session(self, reference: str) -> str:
         """The id for an id, a unique prefix, or `last`."""
 
-    def session(self, session_id: str) -> SessionRecord:
+    def session(self, session_id: str, *, at_once: bool = False) -> SessionRecord:
         """Its labels, with the tags of all its steps."""
 
     def steps(self, session_id: str, *, exchanges: bool = False) -> list[StepRecord]:
@@ -142,7 +143,7 @@ class Store(Protocol):
     def steps_to_replay(self, session_id: str) -> list[StepRecord]:
         """The same with their exchanges. A request waits for this, so it does not queue behind exports."""
 
-    def session_of_step(self, step_id: str) -> str: ...
+    def session_of_step(self, step_id: str, *, at_once: bool = False) -> str: ...
 
     def exchange(self, step_id: str) -> Exchange | None:
         """With any release applied. None if no content was recorded."""

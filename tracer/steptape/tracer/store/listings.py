@@ -24,7 +24,8 @@ def session_with_alerts(store: Store, session_id: str) -> Row:
         row = dict.fromkeys(found.columns) | known | (stop[0] if stop else {})
         row["status"] = "stopped" if row["stopped_by"] else "running"
     alerts = _rows(store, "SELECT * FROM alerts WHERE session_id = ? ORDER BY created_at", session_id)
-    return row | {"alerts": alerts}
+    scores = _rows(store, "SELECT * FROM scores WHERE session_id = ? ORDER BY created_at, id", session_id)
+    return row | {"alerts": alerts, "scores": scores}
 
 
 def steps_with_calls(store: Store, session_id: str) -> list[Row]:

@@ -95,7 +95,9 @@ class SqlStore:
         self._writer.show_starts()
         return self._read(reading.resolve_session, reference)
 
-    def session(self, session_id: str) -> SessionRecord:
+    def session(self, session_id: str, *, at_once: bool = False) -> SessionRecord:
+        if at_once:
+            return self._read_at_once(reading.session, session_id)
         self._writer.show_starts(session_id)
         return self._read(reading.session, session_id, about=session_id)
 
@@ -107,8 +109,8 @@ class SqlStore:
         with self._slow.turn("loads of replays"), self._current(session_id).read() as transaction:
             return reading.steps(transaction, session_id, True)
 
-    def session_of_step(self, step_id: str) -> str:
-        return self._read(reading.session_of_step, step_id)
+    def session_of_step(self, step_id: str, *, at_once: bool = False) -> str:
+        return (self._read_at_once if at_once else self._read)(reading.session_of_step, step_id)
 
     def exchange(self, step_id: str) -> Exchange | None:
         with self._slow.turn("reports"):
@@ -190,6 +192,10 @@ class SqlStore:
     def _read(self, read: Callable[..., _T], *arguments: Any, about: str | None = None) -> _T:
         """A read `about` one session or fact leaves the batching of all other records alone."""
         with self.caught_up(about).read() as transaction:
+            return read(transaction, *arguments)
+
+    def _read_at_once(self, read: Callable[..., _T], *arguments: Any) -> _T:
+        with (self.database or self.caught_up()).read() as transaction:
             return read(transaction, *arguments)
 
     def _edit(self, edit: Callable[..., _T], *arguments: Any) -> _T:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from steptape.tracer.store.base import Store
 from steptape.tracer.store.database import appended_after
-from steptape.tracer.store.reports import search
+from steptape.tracer.store.reports import scores, search
 from steptape.tracer.store.reports.fetching import PREVIEW_LENGTH, Period, column, epoch, fetch
 from steptape.tracer.store.views import LISTED_EARLY, TAG_LISTS, sessions_among
 
@@ -15,7 +15,9 @@ STATUSES = ("running", "held", "done", "error", "stopped", "abandoned")
 MAX_CHOICES = 200
 _ROWS_A_READ = 2000
 
-SORTS = {
+ANY_EXPERIMENT = "any"
+
+_TOTALS = {
     "started": "min(started_at)",
     "steps": "count(DISTINCT step_index)",
     "tools": "sum(call_count)",
@@ -23,9 +25,10 @@ SORTS = {
     "cost": "sum(cost_usd)",
     "duration": "max(started_at + coalesce(latency_ms, 0) / 1000) - min(started_at)",
 }
+SORTS = (*_TOTALS, "score")
 
-RANGES = ("cost", "steps", "duration")
-"""The totals that a query can bound, in USD, steps and seconds."""
+RANGES = ("cost", "steps", "duration", "score")
+"""What a query can bound. The first three are in USD, steps and seconds."""
 
 # Each flag, with the tables that can raise it and their conditions.
 _FLAGS = {
@@ -53,8 +56,12 @@ _FILTERS = {
     "agent": "SELECT session_id FROM internal.steps WHERE agent = ?"
     " UNION ALL SELECT session_id FROM internal.agent_names WHERE name = ?",
     "skill": "SELECT session_id FROM internal.steps WHERE skill = ?",
+    "prompt": "SELECT session_id FROM internal.step_prompts WHERE prompt_id = ?",
+    "problem": "SELECT session_id FROM internal.occurrences WHERE problem_id = ?",
+    "score": "SELECT session_id FROM internal.scores WHERE name = ?",
 }
 FILTERS = tuple(_FILTERS)
+_SCORED = "SELECT session_id, value AS score FROM internal.session_scores WHERE name = ?"
 
 _CHOICES = {
     "model": "SELECT model AS value FROM internal.steps WHERE kind = 'model'",
@@ -70,6 +77,10 @@ class SessionQuery(Struct, frozen=True, kw_only=True):
     search: str = ""
     filters: dict[str, str] = {}
     """A value for any of `FILTERS`."""
+    experiment: str = ""
+    """An id, or ANY_EXPERIMENT. Without one, experiments' sessions are left out."""
+    score: str = ""
+    """The name of the score that bounds and sorting mean."""
     period: Period = Period()
     """In which the session made a step."""
     at_least: dict[str, float] = {}
@@ -99,6 +110,8 @@ class SessionRow(Struct, frozen=True, kw_only=True):
     replay_of: str | None = None
     forked_at: int | None = None
     stopped_by: str | None = None
+    experiment: str | None = None
+    scores_given: int = 0
 
     @property
     def title(self) -> str:
@@ -148,14 +161,25 @@ def _find(store: Store, query: SessionQuery, limit: str) -> list[list[Any]]:
         (_FILTERS[name], [value] * _FILTERS[name].count("?")) for name, value in query.filters.items()
     ]
     narrowings += [search.sessions_with(store.dialect, term) for term in search.terms_of(query.search)]
-    bounds = [f"{SORTS[name]} >= {least!r}" for name, least in query.at_least.items()]
-    bounds += [f"{SORTS[name]} <= {most!r}" for name, most in query.at_most.items()]
-    having = ["bool_or(kind <> 'other')", *bounds]
+    in_scope, parameters = _in_scope(query.experiment, "totals.session_id")
+    where = [in_scope, *[f"totals.session_id IN ({sql})" for sql, _ in narrowings]]
+    parameters += [value for _, values in narrowings for value in values]
+    having, score_bounds, join = ["bool_or(kind <> 'other')"], list[str](), ""
+    for sign, bounds in ((">=", query.at_least), ("<=", query.at_most)):
+        having += [f"{_TOTALS[name]} {sign} {bound!r}" for name, bound in bounds.items() if name != "score"]
+        score_bounds += [f"score {sign} '{bounds['score']!r}'::FLOAT8"] if "score" in bounds else []
+    if score_bounds or query.sort == "score":
+        join = f"LEFT JOIN ({_SCORED}) scored USING (session_id)"
+        parameters.insert(0, query.score)
     if query.period != Period():
         having.append(f"bool_or({query.period.holds('started_at')})")
+    total = _TOTALS.get(query.sort, _TOTALS["started"])
+    direction = f"{'DESC' if query.descending else 'ASC'} NULLS LAST"
+    # Yes and no leave many ties, of which the newest come first.
+    order = f"score {direction}, value DESC" if query.sort == "score" else f"value {direction}"
     sql = f"""
     SELECT session_id, count(*) OVER (), first_seq FROM (
-        SELECT session_id, {SORTS[query.sort]} AS value, min(seq) AS first_seq FROM (
+        SELECT session_id, {total} AS value, min(seq) AS first_seq FROM (
             SELECT session_id, seq, kind, started_at, step_index, call_count, input_tokens, output_tokens,
                 cost_usd,
                 latency_ms
@@ -163,10 +187,23 @@ def _find(store: Store, query: SessionQuery, limit: str) -> list[list[Any]]:
             UNION ALL SELECT session_id, NULL, 'early', started_at, NULL, 0, NULL, NULL, NULL, NULL
             FROM {LISTED_EARLY}
         ) s GROUP BY session_id HAVING {" AND ".join(having)}
-    ) totals WHERE {" AND ".join([f"session_id IN ({sql})" for sql, _ in narrowings]) or "true"}
-    ORDER BY value {"DESC" if query.descending else "ASC"} NULLS LAST, session_id {limit}
+    ) totals {join} WHERE {" AND ".join(where + score_bounds)}
+    ORDER BY {order}, session_id {limit}
     """
-    return store.select(sql, [value for _, values in narrowings for value in values]).rows
+    return store.select(sql, parameters).rows
+
+
+def _in_scope(experiment: str, session_id: str) -> tuple[str, list[str]]:
+    """A condition on that column, with its parameters."""
+    labelled = f"EXISTS (SELECT 1 FROM internal.labels l WHERE l.session_id = {session_id} AND l.experiment"
+    if experiment in ("", ANY_EXPERIMENT):
+        return f"{'' if experiment else 'NOT '}{labelled} IS NOT NULL)", []
+    return f"{labelled} = ?)", [experiment]
+
+
+def score_names(store: Store, experiment: str) -> list[str]:
+    """Those of the sessions that such a query lists, the commonest first."""
+    return scores.names(store, *_in_scope(experiment, "c.session_id"))
 
 
 def session_rows(store: Store, ids: Sequence[str], since_seq: int = 0) -> list[SessionRow]:
@@ -177,7 +214,8 @@ def session_rows(store: Store, ids: Sequence[str], since_seq: int = 0) -> list[S
     WITH wanted(id) AS (VALUES {", ".join(["(?)"] * len(ids))})
     SELECT id, name, substr(query, 1, {PREVIEW_LENGTH}) AS query, status, {epoch("started_at")},
         {epoch("ended_at")}, steps, tool_calls, input_tokens, output_tokens, cost_usd, unpriced_steps,
-        user_id, tags, replay_of, forked_at, stopped_by
+        user_id, tags, replay_of, forked_at, stopped_by, experiment,
+        (SELECT count(*) FROM internal.scores c WHERE c.session_id = chosen.id) AS scores_given
     FROM ({sessions_among(store.dialect, "session_id IN (SELECT id FROM wanted)", since_seq)}) chosen
     """
     found = {row.id: row for row in fetch(store, SessionRow, sql, ids)}

@@ -1,0 +1,56 @@
+"""The overview's card of scores over time."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dash import MATCH, Input, State, callback, ctx, dcc, html
+
+from steptape.dashboard import context, controls, figures, units
+from steptape.dashboard.components import Children, card
+from steptape.dashboard.figures import Series
+from steptape.dashboard.notices import go
+from steptape.dashboard.query import Query, address, between
+from steptape.tracer.scores import shown
+from steptape.tracer.store.reports import scores, titles
+from steptape.tracer.store.reports.scores import Mean
+
+
+def score_card(query: Query, buckets: range, grouping: str, colours: Mapping[str, str]) -> Children:
+    """None until a score has been given. `colours` has the groups that get a line of their own."""
+    store = context.store()
+    if not (names := scores.names(store)):
+        return None
+    score = query.text("score") or names[0]
+    means = scores.over_time(store, score, query.period, buckets, grouping, list(colours))
+    aside = [
+        dcc.Link("Explain", href=address("explain", score=score), className="link"),
+        controls.select(query, "score", "Score", {name: units.shorten(name, 60) for name in names}),
+    ]
+    if not means:
+        return card("Score", html.P("No session of this period has it.", className="body muted"), aside=aside)
+    titled = titles.of(store, grouping, list(colours)) if grouping in titles.KINDS else {}
+    series, legend = [], {}
+    for group, colour in (*colours.items(), (None, figures.GREY)):
+        if own := {mean.bucket: mean for mean in means if mean.name == group}:
+            name = "others" if group is None else titled.get(group) or group or "none"
+            series.append(Series(name, [_value(own.get(at)) for at in range(len(buckets))], colour))
+            overall = sum(it.value * it.sessions for it in own.values()) / sum(
+                it.sessions for it in own.values()
+            )
+            legend[f"{units.shorten(name, 28)}: {shown(overall)}"] = colour
+    chart = figures.over_time(
+        {"score-chart": score}, f"Mean of {score}", buckets, series, "number", lines=True
+    )
+    return card("Score", chart, html.Div(figures.legend(legend), className="body"), aside=aside)
+
+
+def _value(mean: Mean | None) -> float | None:
+    return None if mean is None else float(f"{mean.value:.6g}")  # Its last digits would redraw the page.
+
+
+@callback(Input({"score-chart": MATCH}, "clickData"), State("query", "data"), prevent_initial_call=True)
+def open_lowest(clicked: dict[str, Any] | None, parameters: dict[str, str]) -> None:
+    if clicked:
+        (start, end), period = clicked["points"][0]["customdata"], Query(parameters).period
+        bucket = between(max(start, period.start), min(end, period.end or end))
+        go(address(**bucket, score=ctx.triggered_id["score-chart"], sort="score", order="asc"))

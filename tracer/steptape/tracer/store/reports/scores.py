@@ -1,0 +1,105 @@
+"""Scores: of one session, of a list, and over time."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from steptape.tracer.store.base import Store
+from steptape.tracer.store.database import placeholders
+from steptape.tracer.store.reports.fetching import Period, column, fetch
+
+MAX_NAMES = 50
+_LATEST = 20_000
+"""The names in use are taken from this many scores."""
+
+_AGENT_NAMES = "internal.last_agent_names n ON n.session_id = s.session_id AND n.agent_id = s.agent_id"
+GROUPS = {
+    # The value that a model step gives its session, and what to join for it.
+    "model": ("s.model", ""),
+    "agent": ("coalesce(n.name, s.agent)", f"LEFT JOIN {_AGENT_NAMES}"),
+    "user": ("s.user_id", ""),
+    "tag": ("t.tag", "LEFT JOIN LATERAL (SELECT unnest(s.tags) AS tag) t ON true"),
+    "prompt": (
+        "v.prompt_id",
+        "LEFT JOIN internal.step_prompts v ON v.session_id = s.session_id AND v.seq = s.seq",
+    ),
+}
+
+
+def in_production(session_id: str) -> str:
+    """A condition. A fork's live steps cost real money, but its score is of other code than production's."""
+    return (
+        f"NOT EXISTS (SELECT 1 FROM internal.labels l WHERE l.session_id = {session_id}"
+        " AND (l.experiment IS NOT NULL OR l.replay_of IS NOT NULL))"
+    )
+
+
+class Score(Struct, frozen=True):
+    step_id: str | None
+    name: str
+    value: float
+    comment: str | None
+    source: str
+    created_at: float
+    holds: bool
+    """No later one has its name, step and source."""
+
+
+class Mean(Struct, frozen=True):
+    bucket: int
+    name: str | None
+    """The group. "" is the sessions that have none, and None is the rest."""
+    sessions: int
+    value: float
+
+
+def names(
+    store: Store, where: str = in_production("c.session_id"), parameters: Sequence[str] = ()
+) -> list[str]:
+    """Those in use, the commonest first. `where` is a condition on `c.session_id`."""
+    latest = f"SELECT name FROM internal.scores c WHERE {where} ORDER BY created_at DESC LIMIT {_LATEST}"
+    sql = f"SELECT name FROM ({latest}) latest GROUP BY name ORDER BY count(*) DESC, name LIMIT {MAX_NAMES}"
+    return column(store, sql, parameters)
+
+
+def given_to(store: Store, session_id: str) -> list[Score]:
+    """Oldest first."""
+    sql = """
+    SELECT step_id, name, value, comment, source, created_at,
+        seq = max(seq) OVER (PARTITION BY name, step_id, source) AS holds
+    FROM internal.scores WHERE session_id = ? ORDER BY seq
+    """
+    return fetch(store, Score, sql, [session_id])
+
+
+def of_sessions(store: Store, ids: Sequence[str]) -> dict[str, dict[str, float]]:
+    """Each session's scores, by name."""
+    found: defaultdict[str, dict[str, float]] = defaultdict(dict)
+    among = f"session_id IN ({placeholders(ids)})"
+    sql = f"SELECT session_id, name, value FROM internal.session_scores WHERE {among} ORDER BY name"
+    for session_id, name, value in store.select(sql, ids).rows if ids else ():
+        found[session_id][name] = value
+    return dict(found)
+
+
+def over_time(
+    store: Store, score: str, period: Period, buckets: range, grouping: str, groups: Sequence[str]
+) -> list[Mean]:
+    """A session counts once for each group that it has steps of, at the time of the first."""
+    value, join = GROUPS[grouping]
+    named = f"coalesce({value}, '')"
+    sql = f"""
+    SELECT floor((started_at - {buckets.start:d}) / {buckets.step:d})::BIGINT AS bucket, m.name,
+        count(*) AS sessions, avg(c.value) AS value
+    FROM (
+        SELECT s.session_id, CASE WHEN {named} IN ({placeholders(groups) or "NULL"}) THEN {named} END AS name,
+            min(s.started_at) AS started_at
+        FROM internal.steps s {join}
+        WHERE {period.holds("s.started_at")} AND s.kind = 'model' AND s.status <> 'refused'
+            AND NOT s.replayed AND s.experiment IS NULL
+        GROUP BY 1, 2
+    ) m JOIN internal.session_scores c ON c.session_id = m.session_id
+    WHERE c.name = ? AND {in_production("c.session_id")} GROUP BY 1, 2
+    """
+    return fetch(store, Mean, sql, [*groups, score])

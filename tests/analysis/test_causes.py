@@ -1,0 +1,125 @@
+"""One cause is one problem, whatever its message holds, and two causes are never one."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from steptape.tracer.problems import causes
+
+NAMES = ["Alice Smith", "Bob", "José García-López", "Mary O'Neil", "New York"]
+TRACEBACK = 'Traceback (most recent call last):\n  File "/srv/{0}.py", line {1}, in run\n    go({1})\n{2}'
+
+ONE_CAUSE = {
+    "numbers": ["Error: paid $1,002.50 of $3", "Error: paid $7 of $12.5", "Error: paid -4 € of 1e9 €"],
+    "plurals": ["Error: only 1 seat is left", "Error: only 2 seats are left"],
+    "waits": ["Error: try again in 20 seconds", "Error: try again in 1 minute", "Error: try again in 6m0s"],
+    "ids": [
+        f"Error: order {id} not found"
+        for id in ("12", "#W8855135", "ord_9f3", "ZFAOWY", "6f1c2a9e-0b1d-4c7e-9a55-3d2f8e7b6a10", "A-17-B")
+    ],
+    "lists": ["Error: unknown ids: [1, 2, 3]", "Error: unknown ids: [7]", "Error: unknown ids: ['a', 'b']"],
+    "names": [f"Error: no booking for {name} on 2026-01-02" for name in NAMES],
+    "last names": [f"Error: no such customer: {name}" for name in (*NAMES, "alice", "mia_li")],
+    "labelled names": [f"Error: User {name} not found" for name in (*NAMES[:4], "alice", "mia_li", "j.doe")],
+    "first names": [f"Error: {name} has no account" for name in NAMES],
+    "owners": [f"Error: {name}'s card has expired" for name in NAMES[:3]],
+    "codes of places": [f"Error: Unsupported currency: {code}" for code in ("EUR", "JPY", "Zloty")],
+    "quotes": ["Error: no hits for 'red shoes'", 'Error: no hits for "a"', "Error: no hits for `Not Found`"],
+    "addresses": [
+        f"Error: cannot reach {where}, giving up"
+        for where in ("a@b.org", "https://x.io/a?b=c", "10.0.0.1:80", "db.corp.net", "/var/a b"[:6], "C:\\a\\b")
+    ],
+    "files": [
+        f"FileNotFoundError: [Errno 2] No such file or directory: '{path}'" for path in ("a.txt", "/x/y z")
+    ],
+    "reprs": ["Error: ValueError('no seats on HAT1')", 'Error: ValueError("no seats on flight_22")'],
+    "tracebacks": [TRACEBACK.format(*each, "TimeoutError: slow") for each in (("a", 1), ("b_c", 22))],
+    "reports": [
+        '{"error": {"code": 404, "message": "No order 5"}, "status": "error", "query": "shoes"}',
+        '{"status": "error", "query": "hats", "error": {"message": "No order 77", "code": 404}}',
+        "{'error': {'code': 404, 'message': 'No order 1'}}",
+    ],
+    "wrappers": [
+        "Error: the disk is full",
+        "Error executing tool lookup: The disk is full.",
+        "<tool_use_error>the disk is full</tool_use_error>",
+    ],
+    "validation": [
+        f"1 validation error for lookup\ncity\n  Field required [type=missing, input_value={given}, input_type=dict]"
+        for given in ({"a": "x"}, {"town": "paris", "n": None})
+    ],
+    "chinese": ["错误：订单123不存在", "错误：订单98765不存在"],
+    "masked": ["Error: bad token [redacted] given", "Error: bad token ab12cd given"],
+}
+OTHER_CAUSES = [
+    *(f"Error: not enough {what}" for what in ("seats", "balance", "legroom", "fuel")),
+    *(f"Error: {what} not found" for what in ("Flight", "User", "Runway", "Gate", "user profile")),
+    *(f"Error: account {state}" for state in ("locked", "overdrawn", "dormant")),
+    *(f"Error: HTTP {status}" for status in (401, 404, 503)),
+    *(f"Error: {status} Client Error: for url: http://a/b" for status in (401, 404)),
+    *(f"Exit code {code}" for code in (1, 127)),
+    *(f"Error: request failed: Connection {how}" for how in ("Refused", "Reset")),
+    *(f"Error: Insufficient {what}" for what in ("Funds", "Liquidity", "Collateral")),
+    *(f"Error: status is {status}" for status in ("CANCELLED", "PENDING", "ON_HOLD")),
+    *(f"Error: connect {code} 10.0.0.1:80" for code in ("ECONNREFUSED", "ETIMEDOUT")),
+    *(f"Error: missing required field '{name}'" for name in ("email", "zip")),
+    *(f"Error: '{name}' is a required property" for name in ("email", "zip")),
+    *(f"Error: KeyError('{name}')" for name in ("price", "sku")),
+    *(f"Error: ValueError('{what}')" for what in ("sold out", "too late", "gone", "void")),
+    *(f"ModuleNotFoundError: No module named '{name}'" for name in ("pandas", "yaml")),
+    *(TRACEBACK.format("a", 1, raised) for raised in ("KeyError: 'a'", "ZeroDivisionError: by zero")),
+    *(json.dumps({"error": "It failed", "code": code}) for code in (403, 500, "quota", "blocked")),
+    *(f"Fehler: Der {what} ist ausgebucht" for what in ("Flug", "Zug")),
+    "错误：余额不足",
+    "错误：座位不足",
+]
+
+
+def cause(message, **arguments):
+    return causes.tool_error("lookup", message, json.dumps(arguments))
+
+
+@pytest.mark.parametrize("messages", ONE_CAUSE.values(), ids=ONE_CAUSE)
+def test_what_varies_makes_no_new_problem(messages):
+    assert len(titles := {cause(message).id: cause(message).title for message in messages}) == 1, titles
+
+
+def test_two_causes_are_never_one():
+    messages = [*OTHER_CAUSES, *(group[0] for group in ONE_CAUSE.values())]
+    first = {cause(message).id: message for message in reversed(messages)}
+    assert [(first[cause(it).id], it) for it in messages if first[cause(it).id] != it] == []
+    assert causes.tool_error("a", "Error: x", "{}").id != causes.tool_error("b", "Error: x", "{}").id
+
+
+@pytest.mark.parametrize("form", ["Error: {} is closed today", "KeyError: '{}'", "错误：用户{}不存在"])
+def test_a_value_that_the_call_gave_is_left_out(form):
+    found = {cause(form.format(name), where={"in": [name]}) for name in ("paris", "the old mill", "张三")}
+    assert [each.title for each in found] == [f"lookup: {form.removeprefix('Error: ')}".replace("'", "").format("…")]
+
+
+def test_a_value_that_is_the_message_or_an_ordinary_word_stays():
+    assert cause("Error: wheel fell off", say="wheel fell off").title == "lookup: wheel fell off"
+    assert cause("Error: card declined", method="card") == cause("Error: card declined", method="wallet")
+
+
+def test_provider_errors_go_by_upstream_status_and_message():
+    limit = "Rate limit reached for {} in organization org-{} on {}: Limit {}. Please try again in {}."
+    tokens, again, requests = (
+        causes.model_error("openai", 429, limit.format(*values))
+        for values in (
+            ("gpt-4o", "x7Kq2LmZ9aB3cD4e", "tokens per min (TPM)", 30000, "1.2s"),
+            ("o3", "QwErTzUiOpAsDfGhJk", "tokens per min (TPM)", 90, "86ms"),
+            ("gpt-4o", "x7Kq2LmZ9aB3cD4e", "requests per day (RPD)", 200, "7m12s"),
+        )
+    )
+    assert tokens == again
+    assert tokens.id != requests.id
+    assert len({causes.model_error(*each, "Overloaded").id for each in (("a", 500), ("a", 529), ("b", 529))}) == 3
+
+
+@settings(max_examples=150, deadline=None)
+@given(st.text("aB1 .,:'\"#/\\{}[]()@-\n错", max_size=80), st.text(max_size=20))
+def test_any_text_has_a_title(message, arguments):
+    assert causes.tool_error("t", message, arguments).title.startswith("t: ")

@@ -1,0 +1,102 @@
+"""The cause of each kind of failure. Failures with one cause have one id, and are one problem."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice
+from typing import Any, Literal, get_args
+
+from msgspec import Struct
+
+from steptape.tracer import jsontext
+from steptape.tracer.errors import UnreadableError
+from steptape.tracer.hashing import short_hash
+from steptape.tracer.masking.finder import MASK
+from steptape.tracer.problems.gist import gist_of
+from steptape.tracer.problems.templates import key_of, template_of
+from steptape.tracer.variation import MARK
+
+ProblemKind = Literal["model_error", "tool_error", "loop", "denied", "budget"]
+KINDS: tuple[ProblemKind, ...] = get_args(ProblemKind)
+TITLE_CHARS = 200
+_MAX_VALUES = 200
+_NOT_RECORDED = "the text is not recorded"
+
+_DENIAL = re.compile(r"Steptape did not allow the call to \S+: (.*?)\.(?: To allow it,.*)?", re.DOTALL)
+_BY_A_PERSON = re.compile(r"(?!the rule ).*? denied it(?: \(.*)?", re.DOTALL)
+_BUDGET = re.compile(r"Steptape's (budget '.*?' .*?)(?:[.:] |, and its last reply)", re.DOTALL)
+_MEASURE = re.compile(r" \(max_\w+\)")
+
+
+class Cause(Struct, frozen=True):
+    id: str
+    kind: ProblemKind
+    tool_name: str | None
+    title: str
+
+
+def tool_error(tool: str, result: str, arguments: str) -> Cause:
+    gist = gist_of(result)
+    named = list(islice(_leaves(_loaded(arguments)), _MAX_VALUES))
+    lowered, texts = gist.casefold(), {" ".join(text.split()) for _, text in named}
+    values = frozenset(text for text in texts if text and text.casefold() in lowered)
+    fields = frozenset([tool, *[key for key, _ in named]])
+    return _cause("tool_error", tool, f"{tool}: ", _described(gist, values, fields))
+
+
+def model_error(upstream: str | None, http_status: int | None, error: str | None) -> Cause:
+    """A call that Steptape could find no room for fails too, but its budget is the cause."""
+    if _BUDGET.match(error or ""):
+        return budget_stop(error)
+    status = f" {http_status}" if http_status and http_status >= 400 else ""
+    return _cause("model_error", None, f"{upstream or 'upstream'}{status}: ", _described(gist_of(error or "")))
+
+
+def denial(tool: str | None, reason: str | None) -> Cause:
+    """`reason` is the ruling's, or the whole refusal that the app got."""
+    reason = found[1] if (found := _DENIAL.fullmatch(reason or "")) else reason or ""
+    if _BY_A_PERSON.fullmatch(reason):
+        reason = "a person denied it"
+    reason = re.split(r"(?<= s); |\. To go on", reason)[0]
+    return _cause("denied", tool, f"{tool or 'A request'} was denied: ", _described(gist_of(reason)))
+
+
+def budget_stop(refusal: str | None) -> Cause:
+    """A budget and its measure are the cause, whoever spent it."""
+    if not (found := _BUDGET.match(refusal or "")):
+        return _cause("budget", None, "An operator stopped the session")
+    measure = _MEASURE.search(found.string, found.end()) if found[1].endswith("used up") else None
+    return _cause("budget", None, f"The {found[1]}{measure[0] if measure else ''}")
+
+
+def loop(tool: str, rule: str | None) -> Cause:
+    what = "keeps failing" if rule == "max_tool_errors" else "is called again and again, with the same results"
+    return _cause("loop", tool, f"{tool} {what}")
+
+
+def _cause(kind: ProblemKind, tool: str | None, subject: str, template: str = "") -> Cause:
+    title = subject + template.replace(MARK, "…")
+    title = title if len(title) <= TITLE_CHARS else title[: TITLE_CHARS - 1] + "…"
+    return Cause(short_hash(kind, subject, key_of(template)), kind, tool, title)
+
+
+@lru_cache(maxsize=1024)  # In an outage every step has the same error.
+def _described(gist: str, values: frozenset[str] = frozenset(), fields: frozenset[str] = frozenset()) -> str:
+    if gist == MASK:
+        return _NOT_RECORDED
+    return template_of(gist.replace(MASK, MARK), values, fields) or "no message"
+
+
+def _loaded(arguments: str) -> Any:
+    try:
+        return jsontext.loads(arguments)
+    except UnreadableError:
+        return arguments
+
+
+def _leaves(value: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str, str]]:
+    """Each name in the arguments, with its value if that is a text that a message could repeat."""
+    yield key, value if isinstance(value, str) and len(value) < 500 else ""
+    if isinstance(value, dict | list) and depth < 6:
+        for name, item in value.items() if isinstance(value, dict) else [(key, item) for item in value]:
+            yield from _leaves(item, name, depth + 1)

@@ -1,0 +1,78 @@
+"""The part of an error that states its cause, without the framework's wrapping."""
+
+import ast
+import re
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from steptape.tracer import jsontext
+from steptape.tracer.errors import UnreadableError
+
+MAX_CHARS = 600
+"""Of the gist. What comes later is output, and seldom the cause."""
+READ_CHARS = 20_000
+
+_WRAPPING = re.compile(
+    r"""\A(?:\s*(?:
+        (?i:error|exception|fatal|tool[ ]error|tool[ ]execution[ ](?:error|failed))[ ]?:
+      | Error[ ](?:executing|invoking|calling|running)[ ]tool[ ]\S+?(?:[ ]with[ ]kwargs[ ].*?[ ]with[ ]error)?:
+      | An[ ]error[ ]occurred[ ]while[ ]running[ ]the[ ]tool\.(?:[ ]Please[ ]try[ ]again\.)?
+      | <tool_use_error>
+    ))+|</tool_use_error>|(?:Fix[ ]the[ ]errors[ ]and[ ]try[ ]again|Please[ ]fix[ ]your[ ]mistakes)\.\s*\Z""",
+    re.VERBOSE,
+)
+_TRACEBACK = "Traceback (most recent call last):"
+_STACK_LINE = re.compile(r"^\s+at .*$|^\s*For further information visit .*$", re.MULTILINE)
+_ECHOED_INPUT = re.compile(r", input_value=.*?, input_type=\w+(?=\])")
+_REPR = re.compile(r"""([A-Z]\w*)\((["'])(.* .*)\2\)""", re.DOTALL)
+_TELLING = re.compile(
+    r"(?i)(?:error_?)?(?:errors?|message|msg|details?|reason|type|title|description|text|content|stderr|loc)?"
+)
+_CODE = re.compile(r"(?i)(?:error|status|exit|http)?_?(?:code|status)")
+
+
+def gist_of(error: str) -> str:
+    """On one line."""
+    if _TRACEBACK in error[:READ_CHARS]:
+        error = _raised(error[-READ_CHARS:].rpartition(_TRACEBACK)[2])
+    text = _WRAPPING.sub("", error[:READ_CHARS]).strip()
+    if raised := _REPR.fullmatch(text):
+        text = f"{raised[1]}: {raised[3]}"
+    if (start := text.find("{")) >= 0 and (told := ": ".join(_told(_parsed(text[start:])))):
+        text = _WRAPPING.sub("", text[:start] + told)
+    text = _ECHOED_INPUT.sub("", _STACK_LINE.sub("", text[: 4 * MAX_CHARS]))
+    return " ".join(text.split())[:MAX_CHARS]
+
+
+def _raised(traceback: str) -> str:
+    """What follows the last frame."""
+    lines = traceback.rpartition('\n  File "')[2].splitlines()[1:]
+    return next(("\n".join(lines[at:]) for at, line in enumerate(lines) if line[:1].strip()), traceback)
+
+
+def _parsed(text: str) -> Any:
+    """JSON, or a dictionary as Python prints it."""
+    try:
+        return jsontext.loads(text)
+    except UnreadableError:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return ast.literal_eval(text) if text.startswith("{'") else None
+        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            return None
+
+
+def _told(report: Any, depth: int = 0) -> Iterator[str]:
+    """The fields that name a cause. The others hold the request's own data."""
+    if isinstance(report, str) and report.lower() not in ("", "error", "text"):
+        yield report
+    elif isinstance(report, list | tuple) and depth < 4:
+        for item in report:
+            yield from _told(item, depth + 1)
+    elif isinstance(report, dict) and depth < 4:
+        for name, value in sorted(report.items(), key=lambda field: str(field[0])):
+            if _CODE.fullmatch(str(name)) and type(value) is int:
+                yield f"error code {value}"
+            elif _CODE.fullmatch(str(name)) or _TELLING.fullmatch(str(name)):
+                yield from _told(value, depth + 1)

@@ -29,7 +29,14 @@ ONE_CAUSE = {
     "quotes": ["Error: no hits for 'red shoes'", 'Error: no hits for "a"', "Error: no hits for `Not Found`"],
     "addresses": [
         f"Error: cannot reach {where}, giving up"
-        for where in ("a@b.org", "https://x.io/a?b=c", "10.0.0.1:80", "db.corp.net", "/var/a b"[:6], "C:\\a\\b")
+        for where in (
+            "a@b.org",
+            "https://x.io/a?b=c",
+            "10.0.0.1:80",
+            "db.corp.net",
+            "/var/a b"[:6],
+            "C:\\a\\b",
+        )
     ],
     "files": [
         f"FileNotFoundError: [Errno 2] No such file or directory: '{path}'" for path in ("a.txt", "/x/y z")
@@ -51,7 +58,7 @@ ONE_CAUSE = {
         for given in ({"a": "x"}, {"town": "paris", "n": None})
     ],
     "chinese": ["错误：订单123不存在", "错误：订单98765不存在"],
-    "masked": ["Error: bad token [redacted] given", "Error: bad token ab12cd given"],
+    "masked": ["Error: bad token [REDACTED] given", "Error: bad token ab12cd given"],
 }
 OTHER_CAUSES = [
     *(f"Error: not enough {what}" for what in ("seats", "balance", "legroom", "fuel")),
@@ -96,7 +103,9 @@ def test_two_causes_are_never_one():
 @pytest.mark.parametrize("form", ["Error: {} is closed today", "KeyError: '{}'", "错误：用户{}不存在"])
 def test_a_value_that_the_call_gave_is_left_out(form):
     found = {cause(form.format(name), where={"in": [name]}) for name in ("paris", "the old mill", "张三")}
-    assert [each.title for each in found] == [f"lookup: {form.removeprefix('Error: ')}".replace("'", "").format("…")]
+    assert [each.title for each in found] == [
+        f"lookup: {form.removeprefix('Error: ')}".replace("'", "").format("…")
+    ]
 
 
 def test_a_value_that_is_the_message_or_an_ordinary_word_stays():
@@ -116,7 +125,10 @@ def test_provider_errors_go_by_upstream_status_and_message():
     )
     assert tokens == again
     assert tokens.id != requests.id
-    assert len({causes.model_error(*each, "Overloaded").id for each in (("a", 500), ("a", 529), ("b", 529))}) == 3
+    assert (
+        len({causes.model_error(*each, "Overloaded").id for each in (("a", 500), ("a", 529), ("b", 529))})
+        == 3
+    )
 
 
 @settings(max_examples=150, deadline=None)

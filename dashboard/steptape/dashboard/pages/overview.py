@@ -1,9 +1,7 @@
 """Cost, tokens, cache hits, errors and latency over time."""
 
-import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta
 from typing import Any
 
 import dash
@@ -12,6 +10,7 @@ from dash import MATCH, Input, State, callback, ctx, dcc, html
 
 from steptape.dashboard import components as parts
 from steptape.dashboard import context, controls, figures, units
+from steptape.dashboard.buckets import buckets_for
 from steptape.dashboard.components import Children, card
 from steptape.dashboard.figures import Series
 from steptape.dashboard.grid import Column, grid
@@ -26,10 +25,6 @@ from steptape.tracer.store.reports.usage import Figures, Unpriced
 
 dash.register_page(__name__, title="Overview · Steptape", section="Observe", icon="chart", order=1)
 
-MINUTE, HOUR, DAY = 60, 3600, 86400
-BUCKET_SIZES = (1, 5, 15, MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, DAY, 7 * DAY, 30 * DAY)
-MOST_BUCKETS = 62
-FEWEST_BUCKETS = 12
 COSTLIEST = 8
 PERCENTILES = {"p50": figures.GREY, "p95": figures.PALETTE[2], "p99": figures.PALETTE[3]}
 # For each chart, the parameters of the session list that put first what it measures.
@@ -70,7 +65,7 @@ def report(query: Query) -> Children:
     if not (span := usage.time_span(store, period)):
         advice = "Choose a longer period, or send some traffic through Steptape."
         return card(None, parts.empty("chart", "No model calls", advice))
-    buckets = _buckets(period, *span)
+    buckets = buckets_for(period, *span)
     groups = usage.by_group(store, period, grouping)
     colours = {group.name or "": colour for group, colour in zip(groups, figures.PALETTE, strict=False)}
     total, latencies = usage.total(store, period), usage.latency_over_time(store, period, buckets)
@@ -83,17 +78,6 @@ def report(query: Query) -> Children:
         card(f"By {grouping}", _groups(query, grouping, groups, colours, total)),
         html.Div([_costliest(period), _unpriced(usage.unpriced_models(store, period))], className="columns"),
     ]
-
-
-def _buckets(period: Period, first: float, last: float) -> range:
-    """Their starts. Days begin at the reader's midnight."""
-    if period.start > 0:
-        first, last = period.start, max(min((period.end or time.time()) - 1, time.time()), last)
-    largest = BUCKET_SIZES[-1] * int((last - first) / BUCKET_SIZES[-1] / MOST_BUCKETS + 1)
-    size = next((size for size in BUCKET_SIZES if (last - first) / size <= MOST_BUCKETS), largest)
-    start = min(int(first), int(last) - (FEWEST_BUCKETS - 1) * size)
-    offset = datetime.fromtimestamp(last, context.zone()).utcoffset() or timedelta()
-    return range(start - (start + int(offset.total_seconds())) % size, int(last) + 1, size)
 
 
 def _latency(row: Figures, rank: int) -> str:

@@ -1,8 +1,9 @@
-"""When the analysis runs: new steps every second, and old ones in the time that the traffic leaves."""
+"""When the analysis runs: on new steps every second, and on old ones in the time that the traffic leaves."""
 
 import asyncio
 import contextlib
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -10,16 +11,19 @@ from typing import TypeVar
 from steptape.proxy.analysis.problem_alerts import ProblemAlerts
 from steptape.proxy.faults import Faults
 from steptape.tracer.errors import UnavailableError
-from steptape.tracer.store.analysis.runner import Runner, pending
+from steptape.tracer.store.analysis.problems import Opening, Problems
+from steptape.tracer.store.analysis.runner import BATCH_ROWS, Runner, pending
 from steptape.tracer.store.analysis.work import Analyser
 from steptape.tracer.store.base import Store
+from steptape.tracer.store.database import Database
 from steptape.tracer.store.sql_store import SqlStore
 
 T = TypeVar("T")
 TICK_S = 1.0
 CATCH_UP_S = 5.0
+_LAST_WORK_S = 1.0
 _SHARE_BESIDE_TRAFFIC, _SHARE_AT_REST = 0.2, 0.7
-"""Of each tick, for a backlog."""
+"""Of the time, for a backlog."""
 
 
 class Analysis:
@@ -27,48 +31,68 @@ class Analysis:
         self, store: Store, analysers: Callable[[], Sequence[Analyser]], alerts: ProblemAlerts, faults: Faults
     ) -> None:
         assert isinstance(store, SqlStore)
-        self._store, self._faults = store, faults
-        self._runner = Runner(analysers)
+        self._store, self._alerts, self._faults = store, alerts, faults
+        self._openings: deque[Opening] = deque(maxlen=5 * BATCH_ROWS)
+        self._runner = Runner(lambda: [Problems(self._openings.extend), *analysers()])
         self._thread = ThreadPoolExecutor(1, "steptape-analysis")
+        self._announcing = asyncio.Lock()
         self._is_closed = False
         self._traffic_at = self._rest_until = 0.0
 
     async def keep_up(self) -> None:
         while True:
             await asyncio.sleep(TICK_S)
-            with self._faults.survived("analysing steps"), contextlib.suppress(UnavailableError):
-                await self._run(self._tick)  # The store's writer reports an outage.
+            with contextlib.suppress(UnavailableError):  # The store's writer reports an outage.
+                await self._run(self._tick)
 
     async def catch_up(self, seconds: float = CATCH_UP_S) -> int:
         """Work for up to this long on all that was recorded so far. Gives how many steps still wait."""
-        return await self._run(lambda: self._catch_up(time.monotonic() + seconds))
+        deadline = time.monotonic() + seconds
+        return await self._run(lambda: self._catch_up(deadline))
 
     async def close(self, *, on_demand: bool) -> None:
+        """A command's own server may be the last for days, and its run's problems should alert now."""
+        if on_demand:
+            with contextlib.suppress(UnavailableError):
+                await self.catch_up(_LAST_WORK_S)
         self._is_closed = True
-        await asyncio.to_thread(self._thread.shutdown, cancel_futures=True)
+        await asyncio.wait([asyncio.wrap_future(self._thread.submit(lambda: None))], timeout=CATCH_UP_S)
+        self._thread.shutdown(wait=False, cancel_futures=True)
 
     async def _run(self, work: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+        done = await asyncio.get_running_loop().run_in_executor(self._thread, work)
+        async with self._announcing:
+            openings = [self._openings.popleft() for _ in range(len(self._openings))]
+            try:
+                await self._alerts.announce(openings)
+            except UnavailableError:
+                self._openings.extend(openings)
+        return done
 
     def _tick(self) -> None:
         if (database := self._store.database) is None:
             return
-        started = time.monotonic()
-        if self._runner.run_batch(database, recent=True):
-            self._traffic_at = started
-        if started >= self._rest_until:
+        if self._batch(database, recent=True):
+            self._traffic_at = time.monotonic()
+        if (started := time.monotonic()) >= self._rest_until:
             share = _SHARE_BESIDE_TRAFFIC if started - self._traffic_at < 5 * TICK_S else _SHARE_AT_REST
-            started = time.monotonic()
-            while not self._is_closed and self._runner.run_batch(database):
-                if time.monotonic() - started > share * TICK_S:
-                    break
+            while self._batch(database) and time.monotonic() - started < share * TICK_S:
+                pass
             self._rest_until = started + (time.monotonic() - started) / share
 
     def _catch_up(self, deadline: float) -> int:
         database = self._store.caught_up()
         for recent in (True, False):
-            while not self._is_closed and time.monotonic() < deadline:
-                with self._faults.survived("analysing steps"):
-                    if not self._runner.run_batch(database, recent=recent, yielding=False):
-                        break
+            while self._batch(database, recent=recent, yielding=False) and time.monotonic() < deadline:
+                pass
         return pending(database)
+
+    def _batch(self, database: Database, *, recent: bool = False, yielding: bool = True) -> bool:
+        """False once there is nothing more to do."""
+        try:
+            return not self._is_closed and self._runner.run_batch(database, recent=recent, yielding=yielding)
+        except UnavailableError:
+            raise
+        except Exception as error:
+            self._faults.note("analysing steps", error)
+            return True

@@ -24,12 +24,21 @@ def _scratch(services: TheServices) -> Iterator[Path]:
 Scratch = Annotated[Path, Depends(_scratch)]
 
 
+async def _analysed(services: TheServices) -> None:
+    """A command's own server has had no time to analyse what an earlier one left."""
+    if services.on_demand:
+        await services.analysis.catch_up()
+
+
+Analysed = Annotated[None, Depends(_analysed)]
+
+
 class Sql(Body):
     sql: str
 
 
 @router.post("/sql")
-def run_sql(_: Viewer, services: TheServices, body: Sql) -> Response:
+def run_sql(_: Viewer, services: TheServices, body: Sql, _analysed: Analysed) -> Response:
     """One read-only statement on the views. Gives `{"columns", "rows"}`, and `"truncated"` if cut short."""
     answer = asdict(services.store.query(body.sql))
     if not answer["truncated"]:
@@ -42,6 +51,7 @@ def export_view(
     _: Viewer,
     services: TheServices,
     folder: Scratch,
+    _analysed: Analysed,
     view: str,
     format: Literal["parquet", "csv", "jsonl"] = "parquet",
 ) -> Response:

@@ -49,7 +49,9 @@ def model_error(upstream: str | None, http_status: int | None, error: str | None
     if _BUDGET.match(error or ""):
         return budget_stop(error)
     status = f" {http_status}" if http_status and http_status >= 400 else ""
-    return _cause("model_error", None, f"{upstream or 'upstream'}{status}: ", _described(gist_of(error or "")))
+    return _cause(
+        "model_error", None, f"{upstream or 'upstream'}{status}: ", _described(gist_of(error or ""))
+    )
 
 
 def denial(tool: str | None, reason: str | None) -> Cause:
@@ -70,7 +72,9 @@ def budget_stop(refusal: str | None) -> Cause:
 
 
 def loop(tool: str, rule: str | None) -> Cause:
-    what = "keeps failing" if rule == "max_tool_errors" else "is called again and again, with the same results"
+    what = (
+        "keeps failing" if rule == "max_tool_errors" else "is called again and again, with the same results"
+    )
     return _cause("loop", tool, f"{tool} {what}")
 
 

@@ -55,7 +55,7 @@ _STARTS_A_SENTENCE = re.compile(r"(?:\A|[.!?\]] |\(|(?i:error|exception|failed|f
 _IS_A_PERSON = re.compile(r" (?:has|does not|doesn't|lacks|is not (?:a|an|allowed|authori[sz]ed))\b")
 _MARKS = re.compile(rf"{MARK}(?:(?:['’]s)|(?:[ ,;/_-]+|,? (?:and|or) )?{MARK})*")
 _LISTED = re.compile(rf"\[{MARK}?\]")
-_GRAMMAR = re.compile(rf"\ban?(?= {MARK})|(?<={MARK} )((?:\w+ ){{0,2}}?\w+?)s\b|\b(?:is|are|was|were)\b")
+_GRAMMAR = re.compile(rf"\ban?(?= {MARK})|\b(?:is|are|was|were|has|have)\b|s\b")
 _GENERIC = re.compile(r"(?:Value|Runtime|Tool)?(?:Error|Exception)")
 
 
@@ -71,7 +71,7 @@ def template_of(message: str, values: Iterable[str] = (), fields: Collection[str
 
 def key_of(template: str) -> str:
     """The same for "1 seat is left" and "2 seats are left"."""
-    return "".join(re.findall(rf"[\w{MARK}]", _GRAMMAR.sub(r"\1", template.casefold())))
+    return "".join(re.findall(rf"[\w{MARK}]", _GRAMMAR.sub("", template.casefold())))
 
 
 def _without_values(message: str, values: Iterable[str]) -> str:
@@ -79,7 +79,9 @@ def _without_values(message: str, values: Iterable[str]) -> str:
     for value in sorted(values, key=lambda it: (-len(it), it)):
         if len(value) < 2 or not _WORDS.search(value):
             continue
-        start, end = ("(?<=['\"`])", "(?=['\"`])") if is_ordinary(value) else ("(?<![A-Za-z_])", "(?![A-Za-z_])")
+        start, end = (
+            ("(?<=['\"`])", "(?=['\"`])") if is_ordinary(value) else ("(?<![A-Za-z_])", "(?![A-Za-z_])")
+        )
         masked = re.sub(f"{start}{re.escape(value)}{end}", MARK, message, flags=re.IGNORECASE)
         if not all(map(_GENERIC.fullmatch, _WORDS.findall(masked))):
             message = masked

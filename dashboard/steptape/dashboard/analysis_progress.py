@@ -1,0 +1,19 @@
+"""Says that a page's figures are not whole yet, as after an upgrade."""
+
+import time
+
+from steptape.dashboard import components as parts
+from steptape.dashboard import context, units
+from steptape.dashboard.components import Children
+from steptape.tracer.store.reports.problems import pending_steps
+
+_LATE_S = 30
+
+
+def backlog_note() -> Children:
+    if not (pending := pending_steps(context.store(), time.time() - _LATE_S)):
+        return None
+    steps = units.plural(pending, "earlier step")
+    return parts.note(
+        "info", f"Steptape has yet to analyse {steps}, so problems, versions and losses may grow."
+    )

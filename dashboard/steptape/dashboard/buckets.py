@@ -1,0 +1,23 @@
+"""The equal stretches of time that a chart has a bar for."""
+
+import time
+from datetime import datetime, timedelta
+
+from steptape.dashboard import context
+from steptape.tracer.store.reports.fetching import Period
+
+MINUTE, HOUR, DAY = 60, 3600, 86400
+BUCKET_SIZES = (1, 5, 15, MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, DAY, 7 * DAY, 30 * DAY)
+MOST_BUCKETS = 62
+FEWEST_BUCKETS = 12
+
+
+def buckets_for(period: Period, first: float, last: float, most: int = MOST_BUCKETS) -> range:
+    """Their starts. Days begin at the reader's midnight."""
+    if period.start > 0:
+        first, last = period.start, max(min((period.end or time.time()) - 1, time.time()), last)
+    largest = BUCKET_SIZES[-1] * int((last - first) / BUCKET_SIZES[-1] / most + 1)
+    size = next((size for size in BUCKET_SIZES if (last - first) / size <= most), largest)
+    start = min(int(first), int(last) - (FEWEST_BUCKETS - 1) * size)
+    offset = datetime.fromtimestamp(last, context.zone()).utcoffset() or timedelta()
+    return range(start - (start + int(offset.total_seconds())) % size, int(last) + 1, size)

@@ -3,10 +3,9 @@
 from steptape.proxy.relay.upstreams import Upstreams
 from steptape.tracer.pricing import Pricer
 from steptape.tracer.store.analysis.cache import CacheLosses
-from steptape.tracer.store.analysis.problems import Problems
 from steptape.tracer.store.analysis.prompts import Prompts
 from steptape.tracer.store.analysis.work import Analyser
 
 
 def analysers(pricer: Pricer, upstreams: Upstreams) -> list[Analyser]:
-    return [Problems(), Prompts(), CacheLosses()]
+    return [Prompts(), CacheLosses()]

@@ -54,7 +54,8 @@ ONE_CAUSE = {
         "<tool_use_error>the disk is full</tool_use_error>",
     ],
     "validation": [
-        f"1 validation error for lookup\ncity\n  Field required [type=missing, input_value={given}, input_type=dict]"
+        f"1 validation error for lookup\ncity\n"
+        f"  Field required [type=missing, input_value={given}, input_type=dict]"
         for given in ({"a": "x"}, {"town": "paris", "n": None})
     ],
     "chinese": ["错误：订单123不存在", "错误：订单98765不存在"],

@@ -7,10 +7,15 @@ from steptape.dashboard import context
 from steptape.dashboard.query import address
 
 
+def server_url() -> str:
+    return context.origin() + address().removesuffix("/ui/")
+
+
 def base_url(upstream: str, prefix: str = "") -> str:
     """The visitor's own token is never put in a page, so where one is needed its place is marked."""
-    server = context.origin() + address().removesuffix("/ui/")
-    return prefix_url(server, f"{prefix}/{upstream}", "TOKEN" if context.visitor().is_signed_in else None)
+    return prefix_url(
+        server_url(), f"{prefix}/{upstream}", "TOKEN" if context.visitor().is_signed_in else None
+    )
 
 
 def assignment(vendor: Vendor, prefix: str = "") -> str:

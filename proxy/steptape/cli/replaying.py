@@ -30,7 +30,12 @@ def run_replay(
 ) -> Outcome:
     """`fields` are those of POST /api/replays. If the server refuses them, this raises and nothing runs."""
     new = api.create_replay(session, upstreams=routing.upstreams, **fields)
-    details = api.replay_details(new.id)
-    launch = Launch(api, Channel(api.url, f"/r/{new.id}", api.token), routing, command, details.routes)
+    exit_code = run(launch_for(api, routing, new.id, command))
+    return Outcome(new.session, exit_code, api.replay_details(new.id))
+
+
+def launch_for(api: ControlClient, routing: Routing, replay_id: str, command: Sequence[str]) -> Launch:
+    details = api.replay_details(replay_id)
+    launch = Launch(api, Channel(api.url, f"/r/{replay_id}", api.token), routing, command, details.routes)
     launch.notes += details.warnings()
-    return Outcome(new.session, run(launch), api.replay_details(new.id))
+    return launch

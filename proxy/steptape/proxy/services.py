@@ -31,6 +31,7 @@ from steptape.proxy.mcp.tasks import Tasks
 from steptape.proxy.monitors.service import Monitors
 from steptape.proxy.pipeline.admission import Admission
 from steptape.proxy.pipeline.charges import Charges
+from steptape.proxy.pipeline.experiments import Experiments
 from steptape.proxy.pipeline.model_calls import ModelCalls
 from steptape.proxy.pipeline.rerun import Reruns
 from steptape.proxy.pipeline.settlement import Settlement
@@ -117,7 +118,9 @@ class Services:
         settlement = Settlement(self.recorder, grouping, budgets, Charges(self.pricer, faults), faults)
         holds = Holds(live, settings.tools.approval_timeout_s)
         self.model_calls = ModelCalls(grouping, admission, deliver_to, guards, holds, settlement, faults)
-        self.reruns = Reruns(self.reader, sessions, upstreams, self.model_calls)
+        self.reruns = Reruns(sessions, upstreams, self.model_calls)
+        self.recorder.observers.append(self.reruns.observe)
+        self.experiments = Experiments(facts, self.pricer, upstreams)
         self.sockets = Sockets(
             settings,
             replays,

@@ -20,13 +20,14 @@ def trim(placed: Placed, settings: Context) -> Placed:
     if not cuts:
         return placed
     sizes = replace(placed.sizes, results=max(0, placed.sizes.results - saved))
-    trimmed = placed.rewritten(wire.replace_results(placed.document(), cuts))
+    errors = {number for number, result in enumerate(request.results) if result.is_error}
+    trimmed = placed.rewritten(wire.replace_results(placed.document(), cuts, errors))
     return replace(trimmed, sizes=sizes, trimmed_tokens=tokens_in(saved))
 
 
 def cut_results(request: Request, max_tokens: int, keep_recent: int) -> tuple[dict[int, str], int]:
     """The new texts by result number, and the bytes saved."""
-    results = [result for message in request.messages for result in message.results]
+    results = request.results
     unseen = sum(len(message.results) for message in after_last_reply(request.messages))
     old = results[: max(0, len(results) - max(keep_recent, unseen))] if keep_recent else results
     cuts, saved = {}, 0

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import pytest
 
@@ -15,23 +14,16 @@ from steptape.client.channel import Channel
 from steptape.client.clouds.base import Launch
 from steptape.client.launch import plan_routing, prepared
 from steptape.client.marker import marked
+from steptape.client.runs import Run, ToolCall
 from steptape.client.tools import wait_for_reports
 from steptape.proxy.config import FILE_NAME, load_settings
 from steptape.proxy.serving.server import Server
 from steptape.proxy.settings import Alerts
-from steptape.tracer import jsontext
-from steptape.tracer.errors import SteptapeError, UnreadableError
+from steptape.tracer.errors import SteptapeError
 from steptape.tracer.records import StepRecord
 from steptape.tracer.tapes import read_tape_file
 
 _HOW_TO_RECORD = "To record it, run this test with --steptape-record and a real API key."
-
-
-class ToolCall(NamedTuple):
-    name: str
-    arguments: Any
-    """Parsed, unless they are not JSON."""
-    result: str | None
 
 
 class TapedRun:
@@ -51,31 +43,37 @@ class TapedRun:
 
     @property
     def steps(self) -> int:
-        return len({step.step_index for step in self._steps()} - {None})
+        return self._so_far().steps
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        steps = self._steps()
-        results = {(result.step_id, result.position): result.text for s in steps for result in s.results}
-        return [
-            ToolCall(call.name, _parsed(call.arguments), results.get((step.id, position)))
-            for step in steps
-            for position, call in enumerate(step.calls)
-        ]
+        return self._so_far().tool_calls
 
     @property
     def tools_called(self) -> list[str]:
-        return [call.name for call in self.tool_calls]
+        return self._so_far().tools_called
 
     @property
     def total_tokens(self) -> int:
-        return sum(step.usage.total_tokens for step in self._steps() if step.usage)
+        return self._so_far().total_tokens
 
     @property
     def cost_usd(self) -> float | None:
         """What the steps cost when they were live. None if a model has no known price."""
-        costs = [step.cost_usd for step in self._steps() if step.usage or step.charged]
-        return None if None in costs else sum(filter(None, costs), 0.0)
+        return self._so_far().cost_usd
+
+    @property
+    def query(self) -> str:
+        return self._so_far().query
+
+    @property
+    def text(self) -> str:
+        """Of the last reply."""
+        return self._so_far().text
+
+    @property
+    def latency_ms(self) -> float | None:
+        return self._so_far().latency_ms
 
     def finish(self) -> None:
         """The test has passed: keep its tape, or fail it if it did not follow its tape."""
@@ -100,6 +98,9 @@ class TapedRun:
             f'In a test, a pattern goes in the marker, as in steptape(ignore=["dates"]). {_HOW_TO_RECORD}'
         )
         return "\n".join([f"Replay of {self.tape}:", *details.summary(), *[advice] * (not details.faithful)])
+
+    def _so_far(self) -> Run:
+        return Run.of(self.session, self._steps())
 
     def _steps(self) -> list[StepRecord]:
         wait_for_reports()
@@ -180,10 +181,3 @@ def _as_failure(prefix: str) -> Iterator[None]:
         yield
     except SteptapeError as error:
         raise pytest.fail.Exception(f"{prefix}{error}", pytrace=False) from None
-
-
-def _parsed(arguments: str) -> Any:
-    try:
-        return jsontext.loads(arguments)
-    except UnreadableError:
-        return arguments

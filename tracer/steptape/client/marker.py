@@ -13,11 +13,11 @@ from steptape.client.processes import ProcessId, sweep
 
 
 @contextmanager
-def marked(run: Channel) -> Iterator[None]:
-    """Leave a file, which only its owner can read, under the name of this process."""
+def marked(run: Channel, pid: int | None = None) -> Iterator[None]:
+    """Leave a file, which only its owner can read, under the name of that process or of this one."""
     _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     sweep(_folder())
-    path = _path(os.getpid())
+    path = _path(pid or os.getpid())
     path.touch(mode=0o600)
     path.write_text(json.dumps(run._asdict()), encoding="utf-8")
     try:

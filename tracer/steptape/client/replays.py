@@ -41,7 +41,7 @@ class Miss(Struct, frozen=True):
 
 
 class Drift(Struct, frozen=True):
-    """A match that needed an ignore pattern."""
+    """What a match disregarded: ignored text, or anything outside the conversation."""
 
     step: RecordedStep
     difference: Difference

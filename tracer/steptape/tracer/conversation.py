@@ -135,6 +135,11 @@ class Request(Struct, frozen=True, kw_only=True):
     client_session: str | None = None
     """A session id that the client put in the body, as Claude Code does."""
 
+    @property
+    def results(self) -> list[ToolResult]:
+        """Those that the app supplied, in the order in which edits number them."""
+        return [result for message in self.messages for result in message.results]
+
 
 class Usage(Struct, frozen=True, kw_only=True, omit_defaults=True):
     input_tokens: int | None = None

@@ -67,16 +67,30 @@ def diff_sessions(
 ) -> SessionDiff:
     """Give steps with their exchanges: without them, system prompts, tools and parameters go unseen."""
     patterns = Ignore(ignore)
+    a, b = _rerun_part(a, b), _rerun_part(b, a)
     left, right = list(behaviours(a)), list(behaviours(b))
     rows = interleave(len(left), len(right), _partners(_places(left, patterns), _places(right, patterns)))
     reported: set[Change] = set()
+    unsent = _served_before_a_fork(a) | _served_before_a_fork(b)
     pairs = tuple(
-        _pair(None if i is None else left[i], None if j is None else right[j], patterns, reported)
+        _pair(None if i is None else left[i], None if j is None else right[j], patterns, reported, unsent)
         for i, j in rows
     )
     first = next((index for index, pair in enumerate(pairs) if pair.status != "same"), None)
     totals = _totals(a), _totals(b)
     return SessionDiff(first is None, first, pairs, *totals, _delta(*totals))
+
+
+def _rerun_part(steps: Sequence[StepRecord], other: Sequence[StepRecord]) -> Sequence[StepRecord]:
+    """If the other session is a re-run of one of these steps, only that one."""
+    again = {step.rerun_of for step in other}
+    return [step for step in steps if step.id in again] or steps
+
+
+def _served_before_a_fork(steps: Sequence[StepRecord]) -> set[str]:
+    """These have the fork's prompt and tools, which the model first saw at a later step."""
+    is_fork = any(step.kind == "model" and not (step.replayed or step.refusal) for step in steps)
+    return {step.id for step in steps if step.replayed and is_fork}
 
 
 class _Place(Struct, frozen=True):
@@ -135,10 +149,13 @@ def _key_at(level: int, place: _Place) -> bytes:
     return place.keys[level]
 
 
-def _pair(a: Behaviour | None, b: Behaviour | None, ignore: Ignore, reported: set[Change]) -> StepPair:
+def _pair(
+    a: Behaviour | None, b: Behaviour | None, ignore: Ignore, reported: set[Change], unsent: set[str]
+) -> StepPair:
     if a is None or b is None:
         return StepPair("added" if b else "removed", _side(a) if a else None, _side(b) if b else None)
-    lasting = [change for change in _changes(a.setup, b.setup) if change not in reported]
+    setup = _changes(a.setup, b.setup) if unsent.isdisjoint((a.step.id, b.step.id)) else ()
+    lasting = [change for change in setup if change not in reported]
     reported.update(lasting)
     # Which input counts as new depends on how steps were linked, which is no behaviour of the app.
     same_messages = a.conversation is not None and a.conversation == b.conversation
@@ -180,20 +197,30 @@ def _side(one: Behaviour) -> StepSide:
     return StepSide(step.id, step.kind, step.step_index, step.agent, line[:120] + "…" * (len(line) > 120))
 
 
-def _totals(steps: Sequence[StepRecord]) -> Totals:
+def _totals(recorded: Sequence[StepRecord]) -> Totals:
+    """A served step counts as it did when it was live, or every fork would look like a saving."""
+    steps = [step.as_live() for step in recorded]
     usages = [step.usage for step in steps if step.usage]
     inputs = [usage.input_tokens for usage in usages if usage.input_tokens is not None]
     outputs = [usage.output_tokens for usage in usages if usage.output_tokens is not None]
     costs = [step.cost_usd for step in steps if step.cost_usd is not None]
-    ends = [step.started_at * 1000 + (step.latency_ms or 0) for step in steps]
     return Totals(
         len({step.step_index for step in steps} - {None}),
         sum(len(step.calls) for step in steps),
         sum(inputs) if inputs else None,
         sum(outputs) if outputs else None,
         round(sum(costs), 9) if costs else None,
-        round(max(ends) - min(step.started_at for step in steps) * 1000, 1) if steps else None,
+        duration_ms(recorded),
     )
+
+
+def duration_ms(steps: Sequence[StepRecord]) -> float | None:
+    """From the first start to the last end, and the time that each served step saved."""
+    if not steps:
+        return None
+    end = max(step.started_at * 1000 + (step.latency_ms or 0) for step in steps)
+    saved = sum((step.as_live().latency_ms or 0) - (step.latency_ms or 0) for step in steps)
+    return round(end - min(step.started_at for step in steps) * 1000 + saved, 1)
 
 
 def _delta(a: Totals, b: Totals) -> Totals:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import zip_longest
+from itertools import count, groupby, zip_longest
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
@@ -11,7 +11,7 @@ import re2
 from msgspec import Struct
 
 from steptape.tracer import jsontext
-from steptape.tracer.conversation import Media, Opaque, Part, Reasoning, Request, Text, ToolCall
+from steptape.tracer.conversation import Media, Opaque, Part, Reasoning, Request, Text, ToolCall, ToolResult
 from steptape.tracer.errors import InputError, UnreadableError
 from steptape.tracer.formats import registry
 from steptape.tracer.formats.base import WireFormat
@@ -23,6 +23,10 @@ Form = dict[str, Any]
 _SHOWN_BEFORE, _SHOWN_AFTER = 60, 100
 _VERSION = re.compile(r"^/v\d\w*(?=/)")  # one base URL has it, and another leaves it out
 _EMPTY: tuple[Any, ...] = (None, "", [], {})
+_SETS = frozenset(
+    {"required", "enum", "type", "anyOf", "oneOf", "allOf"}
+    | {"stop", "stop_sequences", "stopSequences", "include", "modalities", "allowedFunctionNames"}
+)
 
 
 class Ignore:
@@ -86,7 +90,6 @@ def request_form(method: str, path: str, body: bytes) -> Form:
 
 def model_form(api: str, path: str, request: Request) -> Form:
     route, _, query = path.partition("?")
-    call_numbers: dict[str, str] = {}
     return {
         "api": api,
         "model": request.model or route,
@@ -97,26 +100,27 @@ def model_form(api: str, path: str, request: Request) -> Form:
         "parameters": parameters_form(request),
         "continues": request.continues,
         "conversation": request.conversation,
-        "messages": [
-            {
-                "role": message.role,
-                "name": message.name or None,
-                "parts": [_part_form(part, call_numbers) for part in message.parts if part != Text("")],
-            }
-            for message in request.messages
-        ],
+        "messages": _messages_form(request),
     }
+
+
+def answer_labels(request: Request) -> list[str]:
+    """For each of `request.results`, what its form has under `answers`."""
+    parts = [part for message in request.messages for part in message.parts]
+    return [label for result, label in _answers(parts) if not result.by_provider]
 
 
 def tools_form(request: Request) -> Form:
     return {
-        tool.full_name: {"description": tool.description, "schema": tool.schema} for tool in request.tools
+        tool.full_name: {"description": tool.description, "schema": _plain(tool.schema)}
+        for tool in request.tools
     }
 
 
 def parameters_form(request: Request) -> Form:
     extras = {"max_output_tokens": request.max_output_tokens, "background": request.background or None}
-    return {name: value for name, value in (request.parameters | extras).items() if value not in _EMPTY}
+    given = request.parameters | extras
+    return {name: _plain(value, name) for name, value in given.items() if value not in _EMPTY}
 
 
 def raw_form(method: str, path: str, body: bytes) -> Form:
@@ -160,7 +164,8 @@ def first_difference(
     for path, a, b in _differences("", recorded, received):
         if not (isinstance(a, str) and isinstance(b, str)):
             return Difference(path, _excerpt(map_text(a, mask)), _excerpt(map_text(b, mask)))
-        if ignore.blank(a) != ignore.blank(b):
+        plain = plain_result if path.endswith("].result") else str
+        if plain(ignore.blank(a)) != plain(ignore.blank(b)):
             return Difference(path, *excerpts(mask(a), mask(b), ignore), True, _covering(a, b, ignore))
     return None
 
@@ -187,8 +192,57 @@ def _compile(pattern: str) -> Any:
         ) from None
 
 
-def _part_form(part: Part, call_numbers: dict[str, str]) -> Form:
+def _plain(value: Any, name: str = "") -> Any:
+    """One spelling for each number, and one order for each list that stands for a set."""
+    if isinstance(value, dict):
+        return {key: _plain(item, key) for key, item in value.items()}
+    if isinstance(value, list):
+        items = [_plain(item) for item in value]
+        return sorted(items, key=jsontext.encode_sorted) if name in _SETS else items
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
+
+
+def _messages_form(request: Request) -> list[Form]:
+    """Parallel tools end in any order, so the results between two replies are put in that of their calls."""
+    parts = [part for message in request.messages for part in message.parts]
+    answers = iter(_answers(parts))
+    forms = []
+    for _, group in groupby(request.messages, lambda message: message.role == "assistant"):
+        messages = list(group)
+        own = [next(answers) for message in messages for part in message.parts if type(part) is ToolResult]
+        results = iter(sorted(own, key=lambda answer: (len(answer[1]), answer[1])))
+        forms += [
+            {
+                "role": message.role,
+                "name": None if message.results else message.name or None,
+                "parts": [_part_form(part, results) for part in message.parts if part != Text("")],
+            }
+            for message in messages
+        ]
+    return forms
+
+
+def _answers(parts: Sequence[Part]) -> list[tuple[ToolResult, str]]:
     """Clients invent random call ids, so a call that is in the request goes by its number there."""
+    waiting: list[tuple[ToolCall, str]] = []
+    numbers, answered, found = count(), {}, []
+    for part in parts:
+        if type(part) is ToolCall:
+            waiting.append((part, f"call {next(numbers)}"))
+        elif type(part) is ToolResult:
+            key = part.call_id or part.name or ""
+            if pair := next((pair for pair in waiting if _is_answer(part, pair[0])), None):
+                waiting.remove(pair)
+                answered[key] = pair[1]
+            found.append((part, answered.get(key, key)))
+    return found
+
+
+def _is_answer(result: ToolResult, call: ToolCall) -> bool:
+    return result.call_id == call.id if result.call_id and call.id else result.name in (None, call.name)
+
+
+def _part_form(part: Part, results: Iterator[tuple[ToolResult, str]]) -> Form:
     if isinstance(part, Text):
         return {"text": part.text}
     if isinstance(part, Reasoning):
@@ -198,15 +252,19 @@ def _part_form(part: Part, call_numbers: dict[str, str]) -> Form:
     if isinstance(part, Opaque):
         return {part.kind: part.json}
     if isinstance(part, ToolCall):
-        if part.id:
-            call_numbers.setdefault(part.id, f"call {len(call_numbers)}")
         return {"call": part.full_name, "arguments": jsontext.canonical(part.arguments)}
+    result, label = next(results)
     return {
-        "answers": call_numbers.get(part.call_id, part.call_id) if part.call_id else part.name,
-        "result": part.text,
-        "is_error": part.is_error,
-        "media": [media_label(media) for media in part.media],
+        "answers": label,
+        "result": result.text,
+        "is_error": result.is_error,
+        "media": [media_label(media) for media in result.media],
     }
+
+
+def plain_result(text: str) -> str:
+    """A result that is JSON, without its spacing, escapes and key order. It may have ignored text blanked."""
+    return jsontext.canonical(text.replace("\0", "0")) if text.startswith(("{", "[")) else text
 
 
 def media_label(media: Media) -> str:

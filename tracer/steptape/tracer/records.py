@@ -9,6 +9,7 @@ import time
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from steptape.tracer.conversation import Usage
 from steptape.tracer.errors import RefusalKind
@@ -21,6 +22,7 @@ CostSource = Literal["reported", "list", "configured", "free"]
 Verdict = Literal["allowed", "denied", "held"]
 ApprovalStatus = Literal["pending", "approved", "denied", "expired", "cancelled"]
 ProblemStatus = Literal["open", "resolved", "ignored"]
+TrialOutcome = Literal["broken", "fixed", "still_failing", "still_passing", "errors"]
 
 
 def new_id() -> str:
@@ -63,7 +65,9 @@ class Exchange(Struct, frozen=True, kw_only=True):
     """What followed the upstream's name, with the query."""
     headers: Headers
     body: bytes
-    """The app's request, decoded."""
+    """The app's request, decoded. In a fork it has the edits, and the recording's tool results."""
+    own_body: bytes | None = None
+    """In a fork, the same with the results that the app's own tools gave, if those differ."""
     sent_body: bytes | None = None
     """What went upstream, if it differs."""
     response: Response | None = None
@@ -167,12 +171,15 @@ class StepRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="ste
     charged: bool = False
     """It used up one step of the budgets, with its tokens and cost."""
     replayed: bool = False
+    live_cost_usd: float | None = None
+    """What a replayed step cost when it was live."""
+    live_latency_ms: float | None = None
     imported: bool = False
     """It came from a tape, so its tokens and cost count against no budget."""
     experiment: str | None = None
     """The id of the experiment that made it. It is then no part of production's totals."""
-    has_no_app: bool = False
-    """It is a re-run, so nothing will answer its calls."""
+    rerun_of: str | None = None
+    """The step that Steptape sent again, with no app behind it to answer the calls."""
     context: ContextSplit | None = None
     trimmed_tokens: int | None = None
     prompt_hash: str | None = None
@@ -196,9 +203,15 @@ class StepRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="ste
     link_keys: tuple[int, ...] = ()
     """Signed 64-bit keys under which `link` is found."""
 
+    def as_live(self) -> "StepRecord":
+        """With the cost and latency that a replayed step had when it was live, where those were kept."""
+        if self.live_latency_ms is None:
+            return self
+        return replace(self, cost_usd=self.live_cost_usd, latency_ms=self.live_latency_ms)
+
     def awaited_calls(self) -> list[int]:
         """The positions of the calls whose results the model expects. A final answer ends that for all."""
-        if self.has_no_app or any(call.is_final for call in self.calls):
+        if self.rerun_of or any(call.is_final for call in self.calls):
             return []
         return [at for at, it in enumerate(self.calls) if it.source != "provider" and it.verdict != "denied"]
 
@@ -333,6 +346,58 @@ class ProblemStatusRecord(Struct, frozen=True, kw_only=True, omit_defaults=True,
     session_id: None = None
 
 
+class ExperimentRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="experiment"):
+    id: str
+    created_at: float
+    edit: str
+    """The step and the edits as flags, with the command if there is one."""
+    check: str
+    sessions: int
+    repeat: int
+    max_cost_usd: float
+    session_id: None = None
+
+
+class Checked(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A run, or its one step, and what an experiment's check made of it."""
+
+    session_id: str
+    step_id: str | None = None
+    value: float
+    passed: bool
+    cost_usd: float | None = None
+    latency_ms: float | None = None
+
+
+class TrialRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="trial"):
+    """What an experiment found for one recorded session. It is deleted with that session."""
+
+    experiment_id: str
+    session_id: str
+    before: Checked | None = None
+    after: tuple[Checked, ...] = ()
+    error: str | None = None
+    """Why a try has no result. If no try has one, the session counts under `errors`."""
+
+    @property
+    def passes(self) -> int:
+        return sum(run.passed for run in self.after)
+
+    @property
+    def outcome(self) -> TrialOutcome:
+        """It has changed if more than half of the tries differ from the recording."""
+        if self.before is None or not self.after:
+            return "errors"
+        if self.before.passed:
+            return "broken" if 2 * self.passes < len(self.after) else "still_passing"
+        return "fixed" if 2 * self.passes > len(self.after) else "still_failing"
+
+    @property
+    def may_be_chance(self) -> bool:
+        """It has changed, but a try also ended as the recording did."""
+        return self.outcome in ("fixed", "broken") and 0 < self.passes < len(self.after)
+
+
 class FactRecord(Struct, frozen=True, kw_only=True, tag="fact"):
     """A value that the live state must get back after a restart. The latest of a key holds."""
 
@@ -354,5 +419,7 @@ Record = (
     | ApprovalRecord
     | ScoreRecord
     | ProblemStatusRecord
+    | ExperimentRecord
+    | TrialRecord
     | FactRecord
 )

@@ -33,6 +33,9 @@ class Kind(enum.IntFlag):
     """Blocks of a model's thinking."""
 
 
+IN_PROMPTS = ~(Kind.COUNTERS | Kind.REASONING)
+"""What varies in one agent's system prompt. "You are worker 1" and "You are worker 2" are two agents."""
+
 _TAGS = {
     Kind.REMINDERS: r"system[-_]reminder|environment_(?:context|details)|user_instructions|reminder"
     r"|ide_(?:opened_file|selection)|session_context",

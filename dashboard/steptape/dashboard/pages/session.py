@@ -26,7 +26,8 @@ from steptape.dashboard import context, units
 from steptape.dashboard.components import Children, card, empty, icon
 from steptape.dashboard.limits import session_limits
 from steptape.dashboard.live import REST_PER_WORK, RESTING, TICK, TIMER
-from steptape.dashboard.query import Query
+from steptape.dashboard.notices import go
+from steptape.dashboard.query import Query, address
 from steptape.dashboard.session import dialogs, rerun
 from steptape.dashboard.session.guide import fork_guide
 from steptape.dashboard.session.head import head
@@ -39,7 +40,7 @@ from steptape.dashboard.transcript.run import Run, Totals
 from steptape.dashboard.watching import watch
 from steptape.tracer.errors import NotFoundError, SteptapeError
 from steptape.tracer.store.reports import scores
-from steptape.tracer.store.reports.sessions import SessionRow, session_rows
+from steptape.tracer.store.reports.sessions import SessionRow, later_fork, session_rows
 
 VIEWS = {
     "timeline": ("Timeline", "clock"),
@@ -198,6 +199,10 @@ def follow(_tick: float, session_id: str, shown: dict[str, Any]) -> Any:
         drawn = _draw(session_id, shown["is_followed"])
     except SteptapeError:  # The layout says what is wrong, and tries again.
         set_props("visit", {"data": time.time()})
+        return no_update
+    is_waiting = shown["is_followed"] and drawn.row.forked_at is not None and not drawn.run.steps
+    if is_waiting and (fork := later_fork(context.store(), drawn.row)):  # Its command has been run.
+        go(address("sessions", fork, follow=1))
         return no_update
     set_props(TIMER, drawn.timer)
     digests = drawn.digests

@@ -77,7 +77,9 @@ def _score_fields() -> list[Children]:
     return [
         dmc.Autocomplete(id="score-name", label="Name", value=next(iter(names), "quality"), data=names),
         dmc.TextInput(id="score-value", label="Value", value="", placeholder="A number, or yes or no"),
-        dmc.Textarea(id="score-comment", label="Comment", value="", placeholder="Optional", rows=3),
+        dmc.Textarea(
+            id="score-comment", label="Comment", value="", placeholder="Optional", minRows=3, autosize=True
+        ),
     ]
 
 

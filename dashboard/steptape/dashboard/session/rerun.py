@@ -98,7 +98,22 @@ def _form(run: Run, view: str, step_id: str) -> Children:
         visibilityToggleButtonProps=aria(label="Show what is typed"),
     )
     explanation = html.P(EXPLANATIONS[view].format(step.step_index), className="muted")
-    return [explanation, *inputs, key if view == "rerun" else None]
+    return [explanation, *inputs, *([_destination(run, step), key] if view == "rerun" else ())]
+
+
+def _destination(run: Run, step: StepRecord) -> Children:
+    """Nothing is chosen if the step's upstream has another host here: the key may be another vendor's."""
+    hosts: dict[str, str] = context.api().call("GET", session_path(run.session_id, "hosts"))
+    is_same = step.upstream in hosts and (step.host in (None, hosts[step.upstream]) or not step.imported)
+    return dmc.Select(
+        id="upstream",
+        label="Send to",
+        value=step.upstream if is_same else None,
+        data=[{"value": name, "label": f"{name} ({host})"} for name, host in hosts.items()],
+        description=f"The step was recorded against {step.host or step.upstream}.",
+        placeholder="Choose the upstream that your key is for",
+        allowDeselect=False,
+    )
 
 
 def _model_call(run: Run, step_id: str) -> StepRecord:
@@ -123,14 +138,14 @@ def _fields(run: Run, step: StepRecord) -> Iterator[_Field]:
 
 
 def _input(step: StepRecord, field: _Field) -> Children:
-    """Both forms use the same ids, under which Dash remembers what was typed until the page is closed."""
+    """Both forms use the same ids, under which Dash remembers what was typed until the tab is closed."""
     props: dict[str, Any] = {
         "id": {"edit": field.name, "step": step.id},
         "value": field.recorded,
         "label": field.label,
         "spellCheck": False,
         "persistence": True,
-        "persistence_type": "memory",
+        "persistence_type": "session",
     }
     return (
         dmc.TextInput(**props)
@@ -164,6 +179,7 @@ def _edits(run: Run, step: StepRecord) -> dict[str, Any]:
     Input("cancel-rerun", "n_clicks"),
     EDITS,
     State("api-key", "value", allow_optional=True),
+    State("upstream", "value", allow_optional=True),
     FORM,
     SESSION,
     running=[(Output("rerun", "loading"), True, False), (Output("cancel-rerun", "display"), "block", "none")],
@@ -174,6 +190,7 @@ def rerun(
     cancels: int | None,
     _typed: list[str],
     key: str | None,
+    upstream: str | None,
     form: dict[str, Any],
     session_id: str,
 ) -> Any:
@@ -193,7 +210,14 @@ def rerun(
         return no_update
     old = Run.read(session_id)
     step = _model_call(old, form["step"])
-    body = {"step": step.step_index, "key": (key or "").strip() or None, **_edits(old, step)}
+    body = {
+        "step": step.step_index,
+        "key": (key or "").strip() or None,
+        "upstream": upstream,
+        **_edits(old, step),
+    }
+    if not upstream:
+        raise InputError("Choose where to send it.")
     if (done := cancelling.post(_owner(session_id), session_path(session_id, "rerun"), body)) is None:
         return no_update
     new = Run.read(done["session"])
@@ -218,6 +242,8 @@ def fork(clicks: int | None, _typed: list[str], form: dict[str, Any], session_id
         return
     run = Run.read(session_id)
     step = _model_call(run, form["step"])
-    replay = context.api().create_replay(session_id, from_step=step.step_index, **_edits(run, step))
+    replay = context.api().create_replay(
+        session_id, from_step=step.step_index, match="conversation", **_edits(run, step)
+    )
     notify("Fork created.")
     go(address("sessions", replay.session, follow=1))

@@ -185,5 +185,7 @@ def _run(
     for line in details.summary():
         output.note(line)
     if source == "last" and (code or not details.faithful):
-        output.note(f"`last` now means this replay. To try again, replay {details.recording}.")
+        output.note(
+            f"`last` now means this replay. To try again, name {details.recording} or last-recording."
+        )
     raise typer.Exit(code or int(not details.faithful))

@@ -1,19 +1,22 @@
-import os
 from typing import TYPE_CHECKING, Annotated
+from urllib.parse import urlencode
 
 import typer
 
 from steptape.cli import output
 from steptape.cli.connection import connect_for_program
-from steptape.cli.edit_flags import Model, System, ToolResults, results_of
-from steptape.cli.options import (
-    AsJson,
-    Config,
-    Data,
-    Session,
-    Url,
+from steptape.cli.edit_flags import (
+    STEP_HELP,
+    Model,
+    Replace,
+    System,
+    SystemFile,
+    ToolResults,
+    edit_fields,
+    step_field,
 )
-from steptape.tracer.errors import InputError
+from steptape.cli.key_flags import KeyFrom, Upstream, key_for
+from steptape.cli.options import AsJson, Config, Data, Session, Url
 
 if TYPE_CHECKING:
     from steptape.client.api import ControlClient
@@ -21,15 +24,14 @@ if TYPE_CHECKING:
 
 def rerun(
     session: Session,
-    step: Annotated[int, typer.Argument(metavar="STEP", help="The step's index, from 0.")],
+    step: Annotated[str, typer.Argument(metavar="STEP", help=STEP_HELP)],
     model: Model = None,
     system: System = None,
+    system_file: SystemFile = None,
+    replace: Replace = None,
     tool_results: ToolResults = None,
-    key_from: Annotated[
-        str | None,
-        typer.Option(metavar="VARIABLE", help="Where the API key is. Default: the vendor's usual variable."),
-    ] = None,
-    upstream: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the recorded one.")] = None,
+    key_from: KeyFrom = None,
+    upstream: Upstream = None,
     as_json: AsJson = False,
     url: Url = None,
     data: Data = None,
@@ -40,19 +42,14 @@ def rerun(
 
     from steptape.client.launch import rerunning
 
+    edits = edit_fields(model, system, system_file, replace, tool_results)
     with connect_for_program(url, data, config) as (api, routing):
-        upstream = upstream or _upstream_of(api, session, step)
-        with rerunning(api, routing, upstream or "") as further:
+        at = step_field(step)
+        going_to = upstream or _upstream_of(api, session, at)
+        with rerunning(api, routing, going_to) as further:
+            key = key_for(key_from, going_to)
             answer = api.rerun(
-                session,
-                step,
-                key=_key(key_from, upstream),
-                model=model,
-                system=system,
-                tool_results=results_of(tool_results),
-                upstream=upstream,
-                upstreams=routing.upstreams,
-                **further,
+                session, at, key=key, upstream=upstream, upstreams=routing.upstreams, **edits, **further
             )
     if as_json:
         output.print_json(msgspec.to_builtins(answer))
@@ -63,16 +60,11 @@ def rerun(
     raise typer.Exit(int(answer.error is not None))
 
 
-def _upstream_of(api: "ControlClient", session: str, index: int) -> str | None:
-    return {step["step_index"]: step["upstream"] for step in api.steps(session)}.get(index)
+def _upstream_of(api: "ControlClient", session: str, at: int | str) -> str:
+    from steptape.client.api import session_path
 
-
-def _key(variable: str | None, upstream: str | None) -> str | None:
-    from steptape.client.launch import key_variables
-
-    if variable and not os.environ.get(variable):
-        raise InputError(
-            "--key-from takes the name of a variable that holds the key, and that one is not set."
-        )
-    usual = key_variables(upstream or "")
-    return next(filter(None, map(os.environ.get, [variable] if variable else usual)), None)
+    if isinstance(at, int):  # A team's server may be older than the route below.
+        return {step["step_index"]: step["upstream"] for step in api.steps(session)}.get(at) or ""
+    return str(
+        api.call("GET", session_path(session, "upstream?" + urlencode({"step": at}, errors="replace")))
+    )

@@ -73,6 +73,13 @@ async def replay_details(caller: Reader, services: TheServices, replay: str) -> 
     return struct_reply(await services.replays.details(await services.replays.find(replay, caller)))
 
 
+@router.get("/replays/{replay}/flags", include_in_schema=False)
+async def fork_flags(caller: Reader, services: TheServices, replay: str) -> list[str]:
+    """For the page: the flags of `steptape fork` that make a fork like this one."""
+    plan = await services.replays.plan_of(replay, caller)
+    return list(map(services.recorder.redactor.text, plan.flags()))
+
+
 @router.api_route("/replays/{replay}/token", methods=["GET", "POST"], include_in_schema=False)
 async def dummy_token(caller: App, services: TheServices, replay: str) -> dict[str, str | int]:
     """In an offline replay, Google's and Azure's sign-in libraries are sent here for their access token."""

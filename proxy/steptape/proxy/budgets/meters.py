@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from steptape.proxy.live.base import Limit
 from steptape.proxy.settings import Budget, Monitor, Settings
-from steptape.proxy.values.meter import MEASURES, Meter
-from steptape.proxy.values.session_state import SessionState, first_set, limit_of
+from steptape.proxy.values.meter import EXPERIMENT_BUDGET, MEASURES, Meter
+from steptape.proxy.values.session_state import ExperimentMark, SessionState, first_set, limit_of
 from steptape.tracer.hashing import short_hash
 from steptape.tracer.records import StepRecord, is_catch_all
 from steptape.tracer.store.base import SpendScope
@@ -97,11 +97,25 @@ def meters_for(budgets: list[Budget], spender: Spender, state: SessionState) -> 
             )
         )
     for number, budget in enumerate(budgets):
+        if state.experiment and budget.per not in ("turn", "session"):
+            continue  # It must not use up what production shares, and has a budget of its own.
         only = selection_of(budget)
         if only is None or only.takes(spender.user_id, spender.tags, spender.model, spender.unmasked):
             subjects = _subjects(budget, only, spender)
             meters += [_meter(number, budget, only, subject, spender.at, state) for subject in subjects]
-    return meters
+    return [*meters, _experiment_meter(state.experiment)] if state.experiment else meters
+
+
+def _experiment_meter(mark: ExperimentMark) -> Meter:
+    return Meter(
+        key=f"experiment:{mark.id}",
+        budget_id=EXPERIMENT_BUDGET,
+        name=EXPERIMENT_BUDGET,
+        per="experiment",
+        scope=SpendScope(experiment=mark.id),
+        limit=Limit(cost_usd=mark.max_cost_usd),
+        blocks=True,
+    )
 
 
 def plain_meter(number: int, budget: Budget, at: float, subject: str | None = None) -> Meter:

@@ -179,7 +179,8 @@ class Budgets:
         if not place.is_loose:  # or a smaller request would fit, and so would any in an outage
             await self._sessions.persist_refusal(place, meter.cause, message)
             await self.operations.note_refusal(session_id, meter, used_up.need)
-        await self._alerts.refused(meter, measure, used_up.spent, session_id, message)
+        if not meter.scope.experiment:  # Its command reports that to whoever set it.
+            await self._alerts.refused(meter, measure, used_up.spent, session_id, message)
         return RefusalError("budget", message)
 
 

@@ -12,10 +12,8 @@ from steptape.proxy.values.placement import OpenCall, Past
 from steptape.tracer import react
 from steptape.tracer.conversation import Message, Request, ToolCall
 from steptape.tracer.hashing import call_signature, fingerprint, history_fingerprint
-from steptape.tracer.variation import Kind, is_random_id, stable, stable_fingerprint
+from steptape.tracer.variation import IN_PROMPTS, Kind, is_random_id, stable, stable_fingerprint
 
-# Numbers stay: "You are worker 1" and "You are worker 2" are two agents.
-_VARIES_IN_PROMPT = ~(Kind.COUNTERS | Kind.REASONING)
 _DECORATIONS = Kind.REMINDERS | Kind.PASSAGES
 _GIST_LENGTH = 120
 _TELLING_LENGTH = 24
@@ -63,7 +61,7 @@ def role_of(request: Request) -> int:
 
 @lru_cache(maxsize=256)
 def _role_in(start: str) -> int:
-    return stable_fingerprint(start.lstrip().partition("\n")[0], _VARIES_IN_PROMPT)
+    return stable_fingerprint(start.lstrip().partition("\n")[0], IN_PROMPTS)
 
 
 class Said:
@@ -72,7 +70,7 @@ class Said:
     def __init__(self, request: Request, sender: Sender) -> None:
         self.request, self.sender, self.messages = request, sender, request.messages
         self.system_hash = fingerprint(request.system)
-        self.stable_system_hash = stable_fingerprint(request.system, _VARIES_IN_PROMPT)
+        self.stable_system_hash = stable_fingerprint(request.system, IN_PROMPTS)
         self.tools_hash = fingerprint(request.tools)
         self._texts: dict[int, str] = {}
         self._marks: dict[int, int] = {}

@@ -30,7 +30,7 @@ class Sender(Struct, frozen=True):
     @classmethod
     def of(cls, parsed: Parsed, pin: str | None, stored_user: str | None = None) -> "Sender":
         inbound = parsed.inbound
-        is_replay = inbound.is_replay or inbound.has_no_app
+        is_replay = inbound.is_replay or inbound.rerun_of is not None
         return cls(inbound.caller.owner, pin, parsed.user, stored_user, parsed.key_hash, is_replay)
 
     @property

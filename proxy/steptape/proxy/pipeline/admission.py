@@ -16,7 +16,7 @@ from steptape.proxy.transport.downstream import AppGoneError, Pause
 from steptape.proxy.transport.inbound import Inbound
 from steptape.proxy.trimming import trim
 from steptape.proxy.values.session_state import SessionState
-from steptape.proxy.values.steps import Admitted, Placed, Recorded, Target
+from steptape.proxy.values.steps import Admitted, Placed, Target
 from steptape.tracer.records import new_id
 
 _NO_STATE = SessionState()
@@ -47,17 +47,13 @@ class Admission:
             if error := parsed.error or placed.error:
                 raise error
             if inbound.is_replay and not placed.denials:
-                answer = await self._replays.answer(placed)
-                if isinstance(answer, Recorded):
-                    is_step = answer.step and answer.step.step_index is not None
+                placed, recorded = await self._replays.answer(placed)
+                if recorded:
+                    is_step = recorded.step and recorded.step.step_index is not None
                     index = await self._number(placed, state) if is_step else None
                     return Admitted(
-                        placed=answer.edited or placed,
-                        source=answer,
-                        step_index=index,
-                        experiment=state.experiment_id,
+                        placed=placed, source=recorded, step_index=index, experiment=state.experiment_id
                     )
-                placed = answer
             target = self._upstreams.find(inbound.upstream_name, state.upstreams, inbound.route)
             if parsed.generates:
                 state.check_stop(placed.place.session_id)

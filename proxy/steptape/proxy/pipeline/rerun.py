@@ -4,62 +4,73 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from steptape.client.replays import Rerun
+from msgspec import Struct
+from msgspec.structs import replace
+
 from steptape.proxy.access import Caller
 from steptape.proxy.pipeline.model_calls import ModelCalls
 from steptape.proxy.relay.upstreams import Upstreams
 from steptape.proxy.replay.history import with_history
 from steptape.proxy.replay.plan import Options, make_plan
+from steptape.proxy.replay.step_names import find_step
 from steptape.proxy.sessions.service import Sessions
-from steptape.proxy.store_reader import StoreReader
 from steptape.proxy.transport.downstream import Connection, Downstream
 from steptape.proxy.transport.inbound import Inbound
+from steptape.proxy.transport.labels import Labels
+from steptape.proxy.values.session_state import ExperimentMark
+from steptape.proxy.values.steps import Target
 from steptape.tracer import jsontext
-from steptape.tracer.errors import InputError, NotFoundError
+from steptape.tracer.errors import InputError, UnavailableError
 from steptape.tracer.formats import realtime
 from steptape.tracer.formats.registry import by_name
 from steptape.tracer.formats.responses.edit import over_http
+from steptape.tracer.hosts import host_of
 from steptape.tracer.matching import read_request, route_of, wire_for
-from steptape.tracer.records import Headers, StepRecord
+from steptape.tracer.records import Headers, Record, StepRecord
 from steptape.tracer.tapes.schema import request_headers
 
 
+class Sending(Struct, frozen=True, kw_only=True):
+    """Who sends a step again, and where to."""
+
+    caller: Caller
+    connection: Connection
+    """The caller's. The call is aborted if it closes."""
+    key: str | None = None
+    upstream: str | None = None
+    upstreams: Mapping[str, str] = {}
+    chosen: frozenset[str] = frozenset()
+    """The upstreams that the user has named or given a URL, which need not be where the step went."""
+    lender: str | None = None
+    experiment: ExperimentMark | None = None
+
+
 class Reruns:
-    def __init__(
-        self, reader: StoreReader, sessions: Sessions, upstreams: Upstreams, model_calls: ModelCalls
-    ) -> None:
-        self._reader, self._sessions, self._upstreams, self._model_calls = (
-            reader,
-            sessions,
-            upstreams,
-            model_calls,
-        )
+    def __init__(self, sessions: Sessions, upstreams: Upstreams, model_calls: ModelCalls) -> None:
+        self._sessions = sessions
+        self._upstreams, self._model_calls = upstreams, model_calls
+        self._under_way: dict[str, list[StepRecord]] = {}
+
+    def observe(self, record: Record) -> None:
+        """To read a re-run's step back from the store would wait for the writer."""
+        if isinstance(record, StepRecord) and record.session_id in self._under_way:
+            self._under_way[record.session_id].append(record)
 
     async def send(
-        self,
-        session_id: str,
-        options: Options,
-        caller: Caller,
-        key: str | None,
-        upstream: str | None,
-        upstreams: Mapping[str, str],
-        lender: str | None,
-        connection: Connection,
-    ) -> Rerun:
-        """The step is `options.from_step`. The call is aborted if `connection`, the caller's, closes."""
-        steps = await self._reader.run_slow(lambda store: store.steps(session_id, exchanges=True))
-        found = [at for at, step in enumerate(steps) if step.step_index == options.from_step]
-        if not found:
-            raise NotFoundError(f"Session {session_id} has no step {options.from_step}.")
-        step = steps[found[-1]]
-        path, body = await asyncio.to_thread(_request, step, steps[: found[-1]], options)
-        headers = _headers(step, path, key)
-        target = self._upstreams.find(upstream or step.upstream or "", upstreams)
+        self, session_id: str, steps: Sequence[StepRecord], options: Options, sending: Sending
+    ) -> StepRecord:
+        """`steps` have their exchanges. Gives the new session's last step, as it was recorded."""
+        at = find_step(session_id, steps, options.from_step or 0)
+        step = steps[at]
+        path, body = await asyncio.to_thread(_request, step, steps[:at], options)
+        headers = _headers(step, path, sending.key)
+        target = await self._target(step, route_of(path), sending)
         session = await self._sessions.start(
             name=f"re-run of step {step.step_index}",
-            upstreams=upstreams,
+            upstreams=sending.upstreams,
             replay_of=session_id,
             forked_at=step.step_index,
+            experiment=sending.experiment,
         )
         inbound = Inbound(
             method="POST",
@@ -67,16 +78,34 @@ class Reruns:
             path=path,
             headers=headers,
             body=body,
-            caller=caller,
+            caller=sending.caller,
             session=session,
-            lender=lender,
+            labels=Labels(agent=step.agent, user=step.user_id, tags=step.tags),
+            rerun_of=step.id,
+            lender=sending.lender,
         )
-        await self._model_calls.handle(inbound, Downstream(connection, _discard))
-        if connection.is_closed:
+        recorded = self._under_way[session] = []
+        try:
+            await self._model_calls.handle(inbound, Downstream(sending.connection, _discard))
+        finally:
+            del self._under_way[session]
+        if sending.connection.is_closed:
             raise InputError("The re-run was cancelled.")
-        last = (await self._reader.run_slow(lambda store: store.steps(session)))[-1]
-        calls = tuple((call.name, call.arguments) for call in last.calls)
-        return Rerun(session, last.id, last.http_status, last.text or "", calls, last.error)
+        if not recorded:
+            raise UnavailableError("The re-run could not be recorded. Steptape's log says why.")
+        return recorded[-1]
+
+    async def _target(self, step: StepRecord, route: str, sending: Sending) -> Target:
+        """In a tape, or a run with URLs of its own, an upstream's name may have meant another vendor."""
+        target = self._upstreams.find(sending.upstream or step.upstream or "", sending.upstreams, route)
+        host, is_chosen = host_of(target.url), target.name in map(str.lower, sending.chosen)
+        is_foreign = step.imported or target.name in (await self._sessions.state(step.session_id)).upstreams
+        if is_foreign and step.host not in (None, host) and not is_chosen:
+            raise InputError(
+                f"Step {step.step_index} was recorded against {step.host}, but the upstream {target.name} is "
+                f"{host} here, so nothing was sent. Name the upstream that the key is for: --upstream NAME."
+            )
+        return target
 
 
 def _request(step: StepRecord, earlier: Sequence[StepRecord], options: Options) -> tuple[str, bytes]:
@@ -94,7 +123,9 @@ def _request(step: StepRecord, earlier: Sequence[StepRecord], options: Options) 
     if request.continues or request.conversation:
         document = with_history(wire, document, request, earlier) or document
         request = wire.parse_request(route_of(exchange.path), document)
+    options = replace(options, from_step=step.step_index)
     edits = make_plan(step.session_id, [*earlier, step], options, None).edits
+    edits.check_texts([request.system], f"step {step.step_index} of session {step.session_id}")
     for edit in edits.results:
         if edit.find_in(request) is None:
             raise InputError(f"Step {step.step_index} was not sent the result of that call to {edit.name}.")

@@ -6,7 +6,7 @@ from steptape.proxy.grouping.turns import pair_hosted, pair_injected
 from steptape.proxy.relay.delivery import AppSide
 from steptape.proxy.values.charge import Charge
 from steptape.proxy.values.judgement import WITHHELD
-from steptape.proxy.values.steps import Admitted, Answered, Judged, Target
+from steptape.proxy.values.steps import Admitted, Answered, Judged, Restated, Target
 from steptape.tracer import react
 from steptape.tracer.conversation import Reasoning, ToolCall, after_last_reply
 from steptape.tracer.errors import RefusalError, RefusalKind
@@ -32,7 +32,13 @@ def record_of(judged: Judged, charge: Charge, app_side: AppSide) -> StepRecord:
     call_records = tuple([_call_record(judged, position, call) for position, call in enumerate(calls)])
     skills = [call.server for call in call_records if call.source == "skill"]
     shown = app_side.delivered if app_side.is_failure else response
-    source = answered.admitted.source
+    source, replayed = (
+        answered.admitted.source,
+        answered.admitted.replays and answered.admitted.replays.as_live(),
+    )
+    asked = placed.restated or Restated(
+        inbound.kept_path(), inbound.body, None, context.system_hash ^ context.tools_hash
+    )
     return StepRecord(
         id=parsed.id,
         session_id=context.session_id,
@@ -71,12 +77,14 @@ def record_of(judged: Judged, charge: Charge, app_side: AppSide) -> StepRecord:
         cost_usd=charge.cost_usd,
         cost_source=charge.cost_source,
         charged=charge.is_step,
-        replayed=answered.admitted.replays is not None,
+        replayed=replayed is not None,
+        live_cost_usd=replayed.cost_usd if replayed else None,
+        live_latency_ms=replayed.latency_ms if replayed else None,
         experiment=answered.admitted.experiment,
-        has_no_app=inbound.has_no_app,
+        rerun_of=inbound.rerun_of,
         context=placed.sizes.split(input_tokens) if input_tokens else None,
         trimmed_tokens=placed.trimmed_tokens,
-        prompt_hash=f"{(context.system_hash ^ context.tools_hash) % 2**64:016x}" if request else None,
+        prompt_hash=f"{asked.prompt_hash % 2**64:016x}" if request else None,
         skill=skills[-1] if skills else context.skill,
         user_id=context.user_id,
         user_inherited=bool(context.user_id and not parsed.user),
@@ -89,10 +97,11 @@ def record_of(judged: Judged, charge: Charge, app_side: AppSide) -> StepRecord:
         results=(*place.results, *pair_hosted(answered)[0], *pair_injected(answered)),
         exchange=Exchange(
             method=inbound.method,
-            path=inbound.kept_path(),
+            path=asked.path,
             headers=inbound.kept_headers(),
-            body=inbound.body,
-            sent_body=placed.body if source else None,
+            body=asked.body,
+            own_body=asked.own_body,
+            sent_body=placed.body if source and placed.body is not asked.body else None,
             response=response,
             delivered=app_side.delivered,
             withheld=judged.is_withheld,

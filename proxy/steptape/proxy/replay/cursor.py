@@ -15,7 +15,7 @@ Unserved = Literal["live", "missed"]
 
 class Served(Struct, frozen=True):
     step_id: str
-    drift: Drift | None = None
+    drifts: tuple[Drift, ...] = ()
 
 
 _OPENED = KeyNamespace("replay-opened", bool, DAY_S)

@@ -5,10 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec import Struct, structs
 
 from steptape.tracer import jsontext
-from steptape.tracer.conversation import Request
+from steptape.tracer.conversation import Request, ToolResult
 from steptape.tracer.errors import InputError
 from steptape.tracer.formats.base import Document, WireFormat
+from steptape.tracer.matching import Ignore
 from steptape.tracer.records import CallRecord, StepRecord
+from steptape.tracer.tool_errors import is_failure
+from steptape.tracer.variation import IN_PROMPTS, stable_fingerprint
 
 
 class ResultEdit(Struct, frozen=True):
@@ -22,10 +25,14 @@ class ResultEdit(Struct, frozen=True):
     """Among its step's calls."""
     nth_with_id: int
     nth_with_name: int
+    place: str = ""
+    """As STEP.POSITION."""
+    is_served: bool = False
+    """The recording answers the tool's run too, so no change to the tool's code could give this text."""
 
     def find_in(self, request: Request) -> int | None:
         """Which of the request's results it replaces."""
-        results = [result for message in request.messages for result in message.results]
+        results = request.results
         with_id = [at for at, result in enumerate(results) if self.call_id and result.call_id == self.call_id]
         if with_id:
             return next(iter(with_id[self.nth_with_id :]), None)
@@ -48,6 +55,12 @@ class Edits(Struct, frozen=True):
     results: tuple[ResultEdit, ...] = ()
     replace: tuple[tuple[str, str], ...] = ()
     """Old and new text, for the system prompt."""
+    api: str | None = None
+    """The only one whose calls get `model`."""
+    other_agents: tuple[int, ...] = ()
+    """The `prompt_key`s of the agents that do not get `system`."""
+    is_prompt_held: bool = False
+    """The provider holds the prompt of the agent that gets `system`, once its thread has begun."""
 
     def prompt_for(self, own: str) -> str:
         prompt = own if self.system is None else self.system
@@ -63,13 +76,22 @@ class Edits(Struct, frozen=True):
             if not any(old in so_far.prompt_for(prompt) for prompt in prompts):
                 raise InputError(f"The text to replace, {old!r}, is not in the system prompt of {where}.")
 
+    def for_request(self, wire: WireFormat, request: Request, ignore: Ignore) -> "Edits":
+        """Without a model or a prompt that is meant for other requests."""
+        edits = self if self.api in (None, wire.name) else structs.replace(self, model=None)
+        is_held = self.is_prompt_held and request.continues and not (request.system or request.tools)
+        if self.system is not None and (is_held or prompt_key(request.system, ignore) in self.other_agents):
+            return structs.replace(edits, system=None)
+        return edits
+
     def apply(
         self, wire: WireFormat, path: str, document: Document, request: Request
     ) -> tuple[str, Document]:
-        """`request` is the document, parsed."""
+        """`request` is the document, parsed. A new result is a success, unless its text says otherwise."""
         texts = {at: edit.text for edit in self.results if (at := edit.find_in(request)) is not None}
         if texts:
-            document = wire.replace_results(document, texts)
+            errors = {at for at, text in texts.items() if is_failure(ToolResult(None, None, text))}
+            document = wire.replace_results(document, texts, errors)
         if (prompt := self.prompt_for(request.system)) != request.system:
             document = wire.replace_system(document, prompt)
         if self.model:
@@ -77,6 +99,10 @@ class Edits(Struct, frozen=True):
             route, document = wire.replace_model(route, document, self.model)
             path = route + mark + query
         return path, document
+
+
+def prompt_key(system: str, ignore: Ignore) -> int:
+    return stable_fingerprint(ignore.blank(system), IN_PROMPTS)
 
 
 def result_edits(
@@ -105,14 +131,18 @@ def _edit(text: str, calls: Sequence[tuple[str, str, CallRecord]], steps: Sequen
         if step.id in line:
             line.add(step.previous_step_id)
     earlier = [other for _, made_by, other in calls[:-1] if made_by in line]
+    position = int(place.partition(".")[2])
+    measured = {(it.step_id, it.position) for step in steps for it in step.results if it.exact}
     return ResultEdit(
         text,
         call.call_id,
         call.name,
         jsontext.canonical(call.arguments),
-        int(place.partition(".")[2]),
+        position,
         nth_with_id=sum(other.call_id == call.call_id for other in earlier),
         nth_with_name=sum(other.name == call.name for other in earlier),
+        place=place,
+        is_served=(step_id, position) in measured,
     )
 
 

@@ -1,6 +1,7 @@
 """The recordings that are loaded. Any number of replays share one."""
 
 import asyncio
+import time
 from collections import OrderedDict
 
 from steptape.proxy.replay.plan import Plan
@@ -10,31 +11,35 @@ from steptape.tracer.store.base import Store
 
 _MAX_BYTES = 256 * 2**20
 _MAX_RECORDINGS = 256
-_Key = tuple[str, str, tuple[str, ...]]
+_KEPT_S = 3600
+"""Far less than the live state remembers a deletion, which is how a loaded copy is known to be stale."""
 
 
 class Library:
-    def __init__(self) -> None:
-        self._loaded: OrderedDict[_Key, Recording] = OrderedDict()
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._loaded: OrderedDict[object, tuple[Recording, float]] = OrderedDict()
         self._loading = asyncio.Lock()
 
-    async def get(self, store: Store, plan: Plan) -> Recording:
-        key = (plan.recording, plan.edition, plan.ignore)
+    async def get(self, plan: Plan, generation: str) -> Recording:
+        """`generation` is that of the recorded session's state. Raises NotFoundError once that is deleted."""
+        key = (plan.recording, plan.edition, plan.ignore, plan.match, generation)
+        self._shrink()
         if key not in self._loaded:
             async with self._loading:  # one at a time, as each briefly needs its session's raw size
                 if key not in self._loaded:
-                    self._loaded[key] = await asyncio.to_thread(_load, store, plan)
-                    self._shrink()
+                    self._loaded[key] = await asyncio.to_thread(self._load, plan), time.monotonic()
         self._loaded.move_to_end(key)
-        return self._loaded[key]
+        return self._loaded[key][0]
 
     def _shrink(self) -> None:
-        loaded = self._loaded
+        loaded, cutoff = self._loaded, time.monotonic() - _KEPT_S
+        for key in [key for key, (_, loaded_at) in loaded.items() if loaded_at < cutoff]:
+            del loaded[key]
         while len(loaded) > 1 and (
-            len(loaded) > _MAX_RECORDINGS or sum(recording.size for recording in loaded.values()) > _MAX_BYTES
+            len(loaded) > _MAX_RECORDINGS or sum(it.size for it, _ in loaded.values()) > _MAX_BYTES
         ):
             loaded.popitem(last=False)
 
-
-def _load(store: Store, plan: Plan) -> Recording:
-    return Recording(store.steps_to_replay(plan.recording), Ignore(plan.ignore))
+    def _load(self, plan: Plan) -> Recording:
+        return Recording(self._store.steps_to_replay(plan.recording), Ignore(plan.ignore), plan.match)

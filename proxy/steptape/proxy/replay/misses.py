@@ -3,16 +3,19 @@
 from collections.abc import Callable
 
 from steptape.client.replays import Miss
-from steptape.proxy.replay.recording import Entry
-from steptape.tracer.matching import Difference, Form, Ignore, first_difference
+from steptape.proxy.replay.conversations import conversation_of
+from steptape.proxy.replay.recording import Entry, Recording
+from steptape.tracer.matching import Difference, Form, first_difference
 
 
-def explain(form: Form, nearest: Entry | None, ignore: Ignore, mask: Callable[[str], str]) -> Miss:
+def explain(form: Form, nearest: Entry | None, recording: Recording, mask: Callable[[str], str]) -> Miss:
     if nearest is None:
         kind = mask(form.get("request", "model call"))
         return Miss(f"The recording has no {kind}, nor anything like it. Record the run again.", None, None)
-    step = nearest.reference
-    if (difference := first_difference(nearest.form, form, ignore, mask)) is None:
+    step, ignore = nearest.reference, recording.ignore
+    said = first_difference(conversation_of(nearest.form), conversation_of(form), ignore, mask)
+    difference = said if recording.by_conversation else first_difference(nearest.form, form, ignore, mask)
+    if difference is None:
         message = (
             f"This request equals {step.label} of the recording, which is used up: "
             "the app now sends it more often than it did then."
@@ -20,15 +23,19 @@ def explain(form: Form, nearest: Entry | None, ignore: Ignore, mask: Callable[[s
         return Miss(message, step, None)
     message = (
         f"No recorded request matches this one. The nearest is {step.label}, "
-        f"which first differs {difference.describe()}. {_advice(difference, nearest)}"
+        f"which first differs {difference.describe()}. {_advice(difference, nearest, recording)}"
     )
+    if said is None:
+        message += " The conversation is the same, so `steptape fork` or --match conversation gets past it."
     return Miss(message, step, difference)
 
 
-def _advice(difference: Difference, nearest: Entry) -> str:
+def _advice(difference: Difference, nearest: Entry, recording: Recording) -> str:
     index = nearest.step.step_index
-    fork = "record the run again" if index is None else f"go live from there with --from-step {index}"
+    way_on = "record the run again" if index is None else f"go live from there with --from-step {index}"
+    if recording.by_conversation:
+        way_on = "send such requests live with --on-miss live"
     if not difference.ignorable:
-        return f"No --ignore pattern can cover that: undo the change, or {fork}."
+        return f"No --ignore pattern can cover that: undo the change, or {way_on}."
     flags = " ".join(f"--ignore {name}" for name in difference.covered_by or ["PATTERN"])
-    return f"To ignore it, add {flags} (or `ignore` under [replay] in steptape.toml). Or {fork}."
+    return f"To ignore it, add {flags} (or `ignore` under [replay] in steptape.toml). Or {way_on}."

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from steptape.client.replays import Match, OnMiss
-from steptape.proxy.replay.edits import Edits, result_edits
+from steptape.proxy.replay.edits import Edits, prompt_key, result_edits
 from steptape.proxy.replay.recording import Entry, Recording
 from steptape.proxy.replay.step_names import step_index
 from steptape.tracer.errors import InputError
@@ -41,6 +42,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     from_step: int | None
     edits: Edits
     match: Match = "exact"
+    inherited: tuple[Edits, ...] = ()
+    """Where the recording is itself a fork: its edits, oldest first. They apply before this fork's own."""
 
     @property
     def is_strict(self) -> bool:
@@ -50,19 +53,46 @@ class Plan(Struct, frozen=True, kw_only=True):
     def serves(self, entry: Entry) -> bool:
         return self.from_step is None or entry.moment < self.from_step
 
-    def check_texts(self, recording: Recording) -> None:
-        """Raises unless each text to replace is in the prompt of a step that goes live."""
-        live = [entry for entry in recording.entries if "model" in entry.form and not self.serves(entry)]
-        calls = live or filter(None, [self.fork_point(recording)])
-        prompts = (recording.opening_of(entry).form["system"] for entry in calls)
-        self.edits.check_texts(
-            prompts, f"step {self.from_step} of session {self.recording}, or of a later one"
-        )
+    def aimed(self, recording: Recording) -> "Plan":
+        """With its model meant for the fork point's API, and its prompt for the agent at that point.
 
-    def fork_point(self, recording: Recording) -> Entry | None:
-        """The first model call that goes live, or else the last that was recorded."""
+        Raises unless each text to replace is in the prompt of a step that goes live.
+        """
         calls = [entry for entry in recording.entries if "model" in entry.form]
-        return next((entry for entry in calls if not self.serves(entry)), calls[-1] if calls else None)
+        if not calls or self.edits == Edits():
+            return self
+        live = [entry for entry in calls if not self.serves(entry)] or calls[-1:]
+        self.edits.check_texts(
+            (recording.opening_of(entry).form["system"] for entry in live),
+            f"step {self.from_step} of session {self.recording}, or of a later one",
+        )
+        point, opening = live[0], recording.opening_of(live[0]).form
+        own = {
+            opening["system"],
+            *[it.form["system"] for it in calls if it.step.agent_id == point.step.agent_id],
+        }
+        own_keys, all_keys = (
+            {prompt_key(prompt, recording.ignore) for prompt in prompts}
+            for prompts in (own, {entry.form["system"] for entry in calls})
+        )
+        edits = replace(
+            self.edits,
+            api=point.form["api"],
+            other_agents=tuple(sorted(all_keys - own_keys)),
+            is_prompt_held=bool(opening["system"] or opening["tools"]),
+        )
+        return replace(self, edits=edits)
+
+    def flags(self) -> list[str]:
+        """Those of `steptape fork` that make a fork like this one."""
+        edits = self.edits
+        flags = ["--at", str(self.from_step)]
+        for flag, value in ("--model", edits.model), ("--system", edits.system):
+            flags += [] if value is None else [flag, value]
+        flags += [word for old, new in edits.replace for word in ("--replace", old, new)]
+        for edit in edits.results:
+            flags += ["--tool-result", f"{edit.place or edit.call_id or edit.name}={edit.text}"]
+        return flags
 
 
 def make_plan(session_id: str, steps: Sequence[StepRecord], options: Options, owner: str | None) -> Plan:

@@ -4,19 +4,39 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
 from functools import lru_cache
+from typing import Any, NamedTuple
 
 from msgspec import Struct, structs
 
-from steptape.client.replays import RecordedRoute, RecordedStep
+from steptape.client.replays import Match, RecordedRoute, RecordedStep
+from steptape.proxy.replay import conversations
 from steptape.proxy.replay.tool_forms import tool_form, uncovered_servers
 from steptape.tracer import jsontext, matching
 from steptape.tracer.formats.socket_log import UNASKED_HEADER, UNREAD_HEADER
 from steptape.tracer.masking.redactor import MASK
 from steptape.tracer.masking.secrets import Secret
 from steptape.tracer.matching import Form, Ignore
-from steptape.tracer.records import Response, StepRecord
+from steptape.tracer.records import Exchange, Response, StepRecord
 
 _PATIENCE_S = 5
+
+
+class Keys(NamedTuple):
+    """Under which a request finds its entries. The last two are empty unless conversations are matched."""
+
+    exact: bytes
+    loose: bytes
+    conversation: bytes
+    replies: bytes
+
+
+class Keyed(Struct, frozen=True):
+    """A request, ready to be looked up in one recording."""
+
+    form: Form
+    compared: Form
+    """With ignored text blanked, and only its conversation if that is what must match."""
+    keys: Keys
 
 
 class Entry(Struct, frozen=True):
@@ -26,8 +46,8 @@ class Entry(Struct, frozen=True):
     """Without its exchange, whose request repeats the whole history."""
     response: Response
     form: Form
-    loose_form: Form
-    """With ignored text blanked."""
+    compared: Form
+    """As in `Keyed`."""
     moment: float
     """A fork from step N serves what has a moment below N."""
 
@@ -51,38 +71,61 @@ class Entry(Struct, frozen=True):
         return RecordedStep(step.id, f"the {what} before step {math.ceil(self.moment)}")
 
 
+class _Part(Struct, frozen=True):
+    """One field or message of a form. The steps that repeat it share it."""
+
+    exact: Any
+    compared: Any
+    """As in `Keyed`. None for what a conversation leaves out."""
+    keys: tuple[bytes, bytes, bytes | None]
+    """Of the value, of the value with ignored text blanked, and of `compared`."""
+
+
 class Recording:
-    def __init__(self, steps: Sequence[StepRecord], ignore: Ignore) -> None:
-        self.ignore = ignore
+    def __init__(self, steps: Sequence[StepRecord], ignore: Ignore, match: Match = "exact") -> None:
+        self.ignore, self.by_conversation = ignore, match == "conversation"
         self.entries: list[Entry] = []
+        self.by_id: dict[str | None, Entry] = {}
         self.size = 0
         """About how many bytes it holds."""
         self.has_masks = False
         self.uncovered = uncovered_servers(steps)
         self.routes = _routes(steps)
-        self._exact: defaultdict[bytes, list[Entry]] = defaultdict(list)
-        self._loose: defaultdict[bytes, list[Entry]] = defaultdict(list)
-        self._parts: dict[bytes, tuple[object, object]] = {}
+        self._found: defaultdict[bytes, list[Entry]] = defaultdict(list)
+        self._parts: dict[bytes, _Part] = {}
         self.holds = lru_cache(maxsize=64)(self._holds)
         """Whether any recorded request has this secret unmasked."""
         for step, moment in zip(steps, _moments(steps), strict=True):
-            if (response := _received(step)) and (form := _form(step)):
-                exact = _map_parts(form, self._shared)
-                loose = self._loosened(exact)
-                self._add(Entry(structs.replace(step, exchange=None), response, exact, loose, moment))
+            if step.exchange and (response := _received(step)):
+                own, *others = [self._keyed(form, self._shared) for form in _forms(step, step.exchange)]
+                entry = Entry(structs.replace(step, exchange=None), response, own.form, own.compared, moment)
+                self._add(entry, {key for keyed in (own, *others) for key in keyed.keys if key})
 
-    def equal_to(self, form: Form) -> Sequence[Entry]:
-        """In recorded order, here and below."""
-        return self._exact.get(matching.key_of(form), ())
+    def keyed(self, form: Form) -> Keyed:
+        """Most of a request is history that the recording has already blanked and hashed."""
+        return self._keyed(form, lambda key, value, name: self._parts.get(key) or self._part(value, name))
 
-    def like(self, form: Form) -> Sequence[Entry]:
-        return self._loose.get(matching.key_of(self._loosened(form)), ())
+    def equal_to(self, asked: Keyed) -> Sequence[Entry]:
+        """In recorded order, as with `like`."""
+        return self._found.get(asked.keys.exact, ())
 
-    def nearest(self, forms: Sequence[Form], served: Container[str]) -> tuple[Form, Entry | None]:
+    def like(self, asked: Keyed) -> Sequence[Entry]:
+        """Equal but for ignored text."""
+        return self._found.get(asked.keys.loose, ())
+
+    def with_conversation(self, asked: Keyed) -> Sequence[Entry]:
+        """The nearest first, as with `after_same_reply`."""
+        return _of_nearest_agent(self._found.get(asked.keys.conversation, ()), asked.form)
+
+    def after_same_reply(self, asked: Keyed) -> Sequence[Entry]:
+        """With the same conversation up to its last reply, whatever the app has added to that."""
+        return _of_nearest_agent(self._found.get(asked.keys.replies, ()), asked.form)
+
+    def nearest(self, forms: Sequence[Keyed], served: Container[str]) -> tuple[Keyed, Entry | None]:
         """Of several forms of one request, the one that comes nearest to an entry, and that entry."""
         ranks = [
-            (matching.distance(entry.loose_form, loose), entry.step.id in served, position, -number)
-            for number, loose in enumerate(map(self._loosened, forms))
+            (matching.distance(entry.compared, asked.compared), entry.step.id in served, position, -number)
+            for number, asked in enumerate(forms)
             for position, entry in enumerate(self.entries)
         ]
         distance, _, position, number = min(ranks, default=(math.inf, False, 0, 0))
@@ -90,7 +133,7 @@ class Recording:
 
     def opening_of(self, entry: Entry) -> Entry:
         """A request that continues a thread leaves its system prompt and tools with an earlier one."""
-        by_id: dict[str | None, Entry] = {one.step.id: one for one in self.entries}
+        by_id = dict(self.by_id) if entry.form["continues"] else {}
         while entry.form["continues"] and not (entry.form["system"] or entry.form["tools"]):
             if (previous := by_id.pop(entry.step.previous_step_id, None)) is None:
                 break
@@ -98,39 +141,75 @@ class Recording:
         return entry
 
     def _holds(self, secret: Secret) -> bool:
-        return any(secret.is_in(jsontext.dumps(part).encode()) for part, _ in self._parts.values())
+        return any(secret.is_in(jsontext.dumps(part.exact).encode()) for part in self._parts.values())
 
-    def _loosened(self, form: Form) -> Form:
-        """Most of a request is history that the recording has already blanked."""
-
-        def loosen(value: object) -> object:
-            known = self._parts.get(matching.key_of(value))
-            return known[1] if known else self.ignore.blank(value)
-
-        return _map_parts(form, loosen) if self.ignore else form
-
-    def _add(self, entry: Entry) -> None:
+    def _add(self, entry: Entry, keys: set[bytes]) -> None:
         self.entries.append(entry)
+        self.by_id[entry.step.id] = entry
         self.size += len(entry.response.body) + 16 * len(entry.form.get("messages", ())) + 2000
-        self._exact[matching.key_of(entry.form)].append(entry)
-        if self.ignore:
-            self._loose[matching.key_of(entry.loose_form)].append(entry)
+        for key in keys:
+            self._found[key].append(entry)
 
-    def _shared(self, value: object) -> object:
-        """One copy of each part, however many steps repeat it."""
-        if (key := matching.key_of(value)) not in self._parts:
-            self._parts[key] = value, self.ignore.blank(value)
+    def _keyed(self, form: Form, part_for: Callable[[bytes, Any, str], _Part]) -> Keyed:
+        def part(name: str, value: Any) -> _Part:
+            return part_for(matching.key_of([name, value]), value, name)
+
+        fields = {name: part(name, value) for name, value in form.items() if name != "messages"}
+        messages = [part("messages", message) for message in form.get("messages", ())]
+        exact = {name: it.exact for name, it in fields.items()}
+        compared = {name: it.compared for name, it in fields.items() if it.keys[2]}
+        said = [it for it in messages if it.keys[2]]
+        if "messages" in form:
+            exact["messages"], compared["messages"] = (
+                [it.exact for it in messages],
+                [it.compared for it in said],
+            )
+
+        def key(level: int, label: str, parts: Sequence[_Part]) -> bytes:
+            named = {name: it.keys[level] for name, it in fields.items()}
+            return matching.key_of([label, named, [it.keys[level] for it in parts]])
+
+        keys = Keys(key(0, "exact", messages), key(1, "loose", messages), b"", b"")
+        if self.by_conversation and "messages" in form:
+            replies = said[: conversations.replies_end(compared) or None]
+            keys = keys._replace(conversation=key(2, "said", said), replies=key(2, "replies", replies))
+        return Keyed(exact, compared, keys)
+
+    def _shared(self, key: bytes, value: Any, name: str) -> _Part:
+        if key not in self._parts:
+            self._parts[key] = self._part(value, name)
             text = jsontext.dumps(value)
             self.size += 4 * len(text)
             self.has_masks |= MASK in text
-        return self._parts[key][0]
+        return self._parts[key]
+
+    def _part(self, value: Any, name: str) -> _Part:
+        loose, plain = self.ignore.blank(value), _plain if name == "messages" else lambda same: same
+        key = matching.key_of(plain(value))
+        keys = key, matching.key_of(plain(loose)) if self.ignore else key
+        if not self.by_conversation or name not in ("messages", *conversations.SETUP):
+            return _Part(value, loose, (*keys, keys[1]))
+        said = conversations.said_in(loose) if name == "messages" else None
+        return _Part(value, said, (*keys, matching.key_of(said) if said else None))
 
 
-def _map_parts(form: Form, change: Callable[[object], object]) -> Form:
-    return {
-        name: [change(message) for message in value] if name == "messages" else change(value)
-        for name, value in form.items()
-    }
+def _plain(message: Form) -> Form:
+    parts = [
+        part | {"result": matching.plain_result(part["result"])} if "answers" in part else part
+        for part in message["parts"]
+    ]
+    return message | {"parts": parts}
+
+
+def _of_nearest_agent(entries: Sequence[Entry], form: Form) -> Sequence[Entry]:
+    """Parallel agents may have one conversation, and each must get its own replies."""
+    if len(entries) < 2:
+        return entries
+    traits = conversations.traits_of(form)
+    scores = [conversations.likeness(conversations.traits_of(entry.form), traits) for entry in entries]
+    best = max(scores)
+    own = [entry for entry, score in zip(entries, scores, strict=True) if score == best]
+    return sorted(own, key=lambda entry: matching.distance(entry.form, form))
 
 
 def _routes(steps: Sequence[StepRecord]) -> tuple[RecordedRoute, ...]:
@@ -145,13 +224,12 @@ def _routes(steps: Sequence[StepRecord]) -> tuple[RecordedRoute, ...]:
     return tuple(sorted(routes))
 
 
-def _form(step: StepRecord) -> Form | None:
-    """What a request must be for this step to answer it."""
-    if step.exchange is None:
-        return None
+def _forms(step: StepRecord, exchange: Exchange) -> list[Form]:
+    """What a request must be for this step to answer it. A fork's step takes either set of tool results."""
     if step.kind in ("mcp", "tool"):
-        return tool_form(step.upstream, step.exchange.body)
-    return matching.request_form(step.exchange.method, step.exchange.path, step.exchange.body)
+        return [tool_form(step.upstream, exchange.body)]
+    bodies = [exchange.body, *filter(None, [exchange.own_body])]
+    return [matching.request_form(exchange.method, exchange.path, body) for body in bodies]
 
 
 def _received(step: StepRecord) -> Response | None:

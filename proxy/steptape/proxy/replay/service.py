@@ -1,8 +1,8 @@
 """Answers requests under /r/REPLAY/ from a recording, or lets them go live."""
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
 
 from msgspec import Struct, structs
 
@@ -10,23 +10,23 @@ from steptape.client.replays import Drift, ReplayCounts, ReplayDetails
 from steptape.proxy.access import Caller
 from steptape.proxy.live.base import DAY_S, KeyNamespace
 from steptape.proxy.live.durable import Facts
+from steptape.proxy.replay import conversations, fork
 from steptape.proxy.replay.cursor import Cursors, Served
-from steptape.proxy.replay.fork import go_live
 from steptape.proxy.replay.library import Library
+from steptape.proxy.replay.masked_forms import MaskedForms
 from steptape.proxy.replay.misses import explain
 from steptape.proxy.replay.plan import Options, Plan, make_plan
-from steptape.proxy.replay.recording import Entry, Recording
-from steptape.proxy.replay.tool_forms import is_within, ran_a_tool, tool_form
+from steptape.proxy.replay.recorded_results import RecordedResults
+from steptape.proxy.replay.recording import Entry, Keyed, Recording
+from steptape.proxy.replay.tool_forms import is_within, ran_a_tool
 from steptape.proxy.sessions.service import Sessions
 from steptape.proxy.settings import Caps
 from steptape.proxy.transport.inbound import Inbound
-from steptape.proxy.values.steps import Parsed, Placed, Recorded
+from steptape.proxy.values.session_state import ExperimentMark
+from steptape.proxy.values.steps import Placed, Recorded
 from steptape.proxy.values.tool_runs import ToolRun
-from steptape.tracer import matching
 from steptape.tracer.errors import InputError, NotFoundError, RefusalError, UnavailableError
-from steptape.tracer.masking.credentials import redactor_of
-from steptape.tracer.masking.redactor import SECRET_PATTERNS, Redactor
-from steptape.tracer.matching import Form, Ignore
+from steptape.tracer.matching import Difference, Ignore, first_difference
 from steptape.tracer.store.base import Store
 
 _PLANS = KeyNamespace("replay", Plan, DAY_S)
@@ -42,17 +42,12 @@ class Replay(Struct, frozen=True):
 
 class Replays:
     def __init__(self, store: Store, facts: Facts, sessions: Sessions, ignore: Sequence[str]) -> None:
-        self._store, self._sessions, self._ignore = store, sessions, ignore
-        self._reader, self._redactor = facts.reader, facts.recorder.redactor
-        self._library = Library()
+        self._sessions, self._ignore, self._reader = sessions, ignore, facts.reader
+        self._library, self._forms = Library(store), MaskedForms(facts.recorder.redactor)
+        self._results = RecordedResults(facts.live)
         self._plans = facts.table(_PLANS, content=True)
         self._no_replays = facts.live.table(_NO_REPLAYS)
         self._cursors = Cursors(facts.live)
-
-    @cached_property
-    def secrets(self) -> Redactor:
-        """What masks a tape. A request is masked alike, so that a masked tape still matches it."""
-        return Redactor(SECRET_PATTERNS)
 
     async def create(
         self,
@@ -63,17 +58,20 @@ class Replays:
         name: str | None = None,
         caps: Caps | None = None,
         upstreams: Mapping[str, str] | None = None,
+        experiment: ExperimentMark | None = None,
     ) -> str:
         steps = await self._reader.run_slow(lambda store: store.steps(session_id))
         options = structs.replace(options, ignore=[*self._ignore, *options.ignore])
         plan = make_plan(session_id, steps, options, owner)
-        recording = await self._library.get(self._store, plan)
+        recording = await self._recording(plan)
         if not recording.entries and steps:
             raise InputError(
                 f"Session {session_id} has no reply to serve. Either its app received none, "
                 "or it was recorded with keep_content = false."
             )
-        plan.check_texts(recording)
+        plan = plan.aimed(recording)
+        if plan.from_step is not None and (origin := await self._plans.get(session_id)):
+            plan = structs.replace(plan, inherited=(*origin.inherited, origin.edits))
         replay_id = await self._sessions.start(
             name=name,
             owner=owner,
@@ -81,18 +79,32 @@ class Replays:
             upstreams=upstreams,
             replay_of=session_id,
             forked_at=plan.from_step,
+            experiment=experiment,
         )
         await self._plans.put(replay_id, plan, replay_id)
         await self._cursors.open(replay_id)
         return replay_id
 
     async def find(self, replay_id: str, caller: Caller) -> Replay:
+        plan = await self.plan_of(replay_id, caller)
+        try:
+            return Replay(replay_id, plan, await self._recording(plan))
+        except NotFoundError:
+            raise RefusalError(
+                "replay",
+                f"Session {plan.recording} has been deleted, so this replay of it has nothing to serve.",
+            ) from None
+
+    async def plan_of(self, replay_id: str, caller: Caller) -> Plan:
         plan = await self._plans.get(replay_id)
         if plan is None or caller.owner not in (None, plan.owner):
             raise NotFoundError(
                 f"There is no replay {replay_id!r}. `steptape replay` or POST /api/replays makes one."
             )
-        return Replay(replay_id, plan, await self._library.get(self._store, plan))
+        return plan
+
+    async def _recording(self, plan: Plan) -> Recording:
+        return await self._library.get(plan, (await self._sessions.state(plan.recording)).generation)
 
     async def named_by(self, inbound: Inbound) -> Replay | None:
         """For a tool's run, a replay's id counts under /s/ too: STEPTAPE_SESSION does not say which it is."""
@@ -112,23 +124,37 @@ class Replays:
                 raise
         return None
 
-    async def answer(self, placed: Placed) -> Recorded | Placed:
-        """The recorded reply, or the request to send live with a fork's edits. A miss is a RefusalError."""
-        inbound = placed.parsed.inbound
+    async def answer(self, placed: Placed) -> tuple[Placed, Recorded | None]:
+        """The request as a fork restates it, and its recorded reply unless it goes live.
+
+        A miss is a RefusalError.
+        """
+        parsed, inbound = placed.parsed, placed.parsed.inbound
         replay = await self.find(inbound.session or "", inbound.caller)
-        if entry := await self._take(replay, list(self._forms(placed.parsed, replay.recording))):
-            return Recorded(entry.response, entry.step, replay.plan.paced)
-        return await go_live(placed, replay.plan, replay.recording, self._reader)
+        plan, recording = replay.plan, replay.recording
+        forms = self._forms.of_request(parsed, inbound.kept_path(), inbound.body, recording)
+        if inheriting := fork.edited(placed, plan.inherited, {}, recording.ignore):
+            forms[:0] = self._forms.of_request(parsed, inheriting.path, inheriting.body, recording)
+        entry, results = await self._take(replay, forms), {}
+        if recording.by_conversation and parsed.request:
+            counterpart, agent_id = entry or _first_live(replay, forms), placed.place.context.agent_id
+            results = await self._results.find(
+                replay.id, recording, parsed.request, agent_id, forms, counterpart
+            )
+        placed = fork.restated(placed, (*plan.inherited, plan.edits), results, recording.ignore)
+        if entry:
+            return placed, Recorded(entry.response, entry.step, plan.paced)
+        return await fork.go_live(placed, self._reader), None
 
     async def answer_tool_run(self, run: ToolRun, *, is_lookup: bool = False) -> Entry | None:
         """None means that it runs for real. A miss is a RefusalError."""
         if run.placement.replay is None:
             return None
         replay = await self.find(run.placement.replay, run.inbound.caller)
-        forms = list(self._tool_forms(run, replay.recording))
+        forms = self._forms.of_tool_run(run, replay.recording)
         return await (self._look_up if is_lookup else self._take)(replay, forms)
 
-    async def _take(self, replay: Replay, forms: Sequence[Form]) -> Entry | None:
+    async def _take(self, replay: Replay, forms: Sequence[Keyed]) -> Entry | None:
         """Serve, count as live, or refuse one request of any kind. `forms` are its masked forms."""
         if entry := await self._serve(replay, forms):
             return entry
@@ -138,7 +164,7 @@ class Replays:
         await self._cursors.count(replay.id, "live")
         return None
 
-    async def _look_up(self, replay: Replay, forms: Sequence[Form]) -> Entry | None:
+    async def _look_up(self, replay: Replay, forms: Sequence[Keyed]) -> Entry | None:
         """The same for a request with no effect, such as MCP's lists. It may be repeated, and never forks."""
         if entry := await self._serve(replay, forms):
             return entry
@@ -164,68 +190,47 @@ class Replays:
             replay.plan.recording,
             ReplayCounts(len(served), live, missed, len(unused)),
             tuple(await cursors.misses(replay.id)),
-            tuple(one.drift for one in served if one.drift),
+            tuple(drift for one in served for drift in one.drifts),
             tuple(entry.reference for entry in unused),
             replay.recording.uncovered,
             replay.recording.routes,
         )
 
-    def _forms(self, parsed: Parsed, recording: Recording) -> Iterator[Form]:
-        method, sent = parsed.inbound.method, (parsed.inbound.kept_path(), parsed.inbound.body)
-        for path, body in dict.fromkeys(self._as_recorded(*sent, recording)):
-            if parsed.wire and parsed.request and (path, body) == sent and not parsed.credentials.repeated:
-                yield matching.model_form(parsed.wire.name, path, parsed.request)
-            else:
-                yield matching.request_form(method, path, body)
-
-    def _tool_forms(self, run: ToolRun, recording: Recording) -> Iterator[Form]:
-        for _, body in dict.fromkeys(self._as_recorded("", run.body, recording)):
-            yield tool_form(run.server, body)
-
-    def _as_recorded(self, path: str, body: bytes, recording: Recording) -> Iterator[tuple[str, bytes]]:
-        """The request as it would be stored now, and as it would be in a masked tape.
-
-        A recording from an older version, or from other settings, may have some of its credentials whole.
-        """
-        found = self._redactor.credentials_in(b"%b %b" % (path.encode(), body))
-        absent = [secret for secret in found if not recording.holds(secret)]
-        for secrets in dict.fromkeys([tuple(found), tuple(absent), ()]):
-            masked = _masked(redactor_of(secrets), path, body) if secrets else (path, body)
-            yield masked
-            for redactor in (self._redactor.configured, self.secrets) if recording.has_masks else ():
-                yield (masked := _masked(redactor, *masked))
-
-    async def _judge_miss(self, replay: Replay, forms: Sequence[Form]) -> None:
+    async def _judge_miss(self, replay: Replay, forms: Sequence[Keyed]) -> None:
         served = await self.served(replay)
-        form, nearest = await asyncio.to_thread(replay.recording.nearest, forms, served)
-        if not _is_at_fork(replay, nearest, served):
-            miss = explain(form, nearest, replay.recording.ignore, self._shown)
+        asked, nearest = await asyncio.to_thread(replay.recording.nearest, forms, served)
+        if not (_is_at_fork(replay, nearest, served) and _has_recorded_query(replay, forms)):
+            miss = explain(asked.form, nearest, replay.recording, self._forms.shown)
             await self._cursors.note_miss(replay.id, miss)
             if replay.plan.on_miss == "fail":
                 await self._cursors.count(replay.id, "missed")
                 raise RefusalError("replay", miss.message)
 
-    def _shown(self, text: str) -> str:
-        """Differences end up in errors, CI logs and the store."""
-        return self.secrets.text(self._redactor.text(text))
-
-    async def _serve(self, replay: Replay, forms: Sequence[Form]) -> Entry | None:
-        recording = replay.recording
-        for loosely in (False, True) if recording.ignore else (False,):
-            for form in forms:
-                found = recording.like(form) if loosely else recording.equal_to(form)
-                if entry := await self._cursors.claim(replay.id, filter(replay.plan.serves, found)):
-                    difference = loosely and matching.first_difference(
-                        entry.form, form, Ignore(), self._shown
-                    )
-                    drift = Drift(entry.reference, difference) if difference else None
-                    await self._cursors.note_served(replay.id, Served(entry.step.id, drift))
+    async def _serve(self, replay: Replay, forms: Sequence[Keyed]) -> Entry | None:
+        recording, serves = replay.recording, replay.plan.serves
+        for find in (recording.equal_to, recording.like, recording.with_conversation):
+            for asked in forms:
+                if entry := await self._cursors.claim(replay.id, takewhile(serves, find(asked))):
+                    differences = () if find == recording.equal_to else self._drift(entry, asked, recording)
+                    drifts = tuple(Drift(entry.reference, it) for it in differences if it)
+                    await self._cursors.note_served(replay.id, Served(entry.step.id, drifts))
                     return entry
         return None
 
+    def _drift(self, entry: Entry, asked: Keyed, recording: Recording) -> Iterable[Difference | None]:
+        if recording.by_conversation and "messages" in asked.form:
+            return conversations.disregarded(entry.form, asked.form, self._forms.shown)
+        return [first_difference(entry.form, asked.form, Ignore(), self._forms.shown)]
 
-def _masked(redactor: Redactor, path: str, body: bytes) -> tuple[str, bytes]:
-    return redactor.path(path), redactor.body(body)
+
+def _first_live(replay: Replay, forms: Sequence[Keyed]) -> Entry | None:
+    """The recorded request that this live one stands for, if all that led up to that has been served."""
+    by_id = replay.recording.by_id
+    for entry in (entry for asked in forms for entry in replay.recording.after_same_reply(asked)):
+        previous = by_id.get(entry.step.previous_step_id)
+        if previous is None or replay.plan.serves(previous):
+            return entry
+    return None
 
 
 def _is_at_fork(replay: Replay, nearest: Entry | None, served: set[str]) -> bool:
@@ -234,6 +239,15 @@ def _is_at_fork(replay: Replay, nearest: Entry | None, served: set[str]) -> bool
         return False
     awaited = any(entry.step.kind == "model" for entry in _unused(replay, served))
     return not awaited or (nearest is not None and not replay.plan.serves(nearest))
+
+
+def _has_recorded_query(replay: Replay, forms: Sequence[Keyed]) -> bool:
+    """Where conversations must match, so must the query with which a fork goes live."""
+    if not (replay.recording.by_conversation and "messages" in forms[0].form):
+        return True
+    live = [it for it in replay.recording.entries if "messages" in it.form and not replay.plan.serves(it)]
+    queries = [conversations.query_of(asked.compared) for asked in forms]
+    return not live or any(conversations.query_of(entry.compared) in queries for entry in live)
 
 
 def _unused(replay: Replay, served: set[str]) -> list[Entry]:

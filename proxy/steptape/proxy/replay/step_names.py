@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from steptape.tracer.errors import InputError
+from steptape.tracer.errors import InputError, NotFoundError
 from steptape.tracer.records import CallRecord, StepRecord
 
 
@@ -24,6 +24,14 @@ def step_index(session_id: str, steps: Sequence[StepRecord], name: int | str) ->
         known = ", ".join(sorted({call.name for _, calls in numbered for call in calls})[:30]) or "no tool"
         raise InputError(f"Session {session_id} has no step that called {tool!r}. It called {known}.")
     return min(found)
+
+
+def find_step(session_id: str, steps: Sequence[StepRecord], name: int | str) -> int:
+    """Its place in `steps`. Of a step that was retried, the last try's."""
+    index = step_index(session_id, steps, name)
+    if not (found := [at for at, step in enumerate(steps) if step.step_index == index]):
+        raise NotFoundError(f"Session {session_id} has no step {index}.")
+    return found[-1]
 
 
 def _is_named(call: CallRecord, tool: str) -> bool:

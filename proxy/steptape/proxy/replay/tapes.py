@@ -13,7 +13,7 @@ from steptape.tracer.formats.credentials import credentials_in
 from steptape.tracer.masking.credentials import carry
 from steptape.tracer.masking.masker import Masker
 from steptape.tracer.masking.redactor import SECRET_PATTERNS, Redactor
-from steptape.tracer.records import Record, SessionRecord, StepRecord
+from steptape.tracer.records import Record, ScoreRecord, SessionRecord, StepRecord
 from steptape.tracer.store.base import Store
 from steptape.tracer.tapes import Tape, dump_tape, load_tape
 
@@ -35,20 +35,24 @@ class Tapes:
 
     def _export(self, session_id: str, mask: bool) -> bytes:
         session, steps = self._store.session(session_id), self._store.steps(session_id, exchanges=True)
-        records = self._without_credentials(session, steps)
+        records = self._without_credentials([session, *steps, *self._store.scores(session_id)])
         if mask:
             records = list(map(Redactor(SECRET_PATTERNS).record, records))
-        return dump_tape(cast(SessionRecord, records[0]), cast(list[StepRecord], records[1:]))
+        return dump_tape(
+            cast(SessionRecord, records[0]),
+            [record for record in records if isinstance(record, StepRecord)],
+            [record for record in records if isinstance(record, ScoreRecord)],
+        )
 
     def _load(self, data: bytes, owner: str | None) -> str:
         tape = load_tape(data, owner)
         if tape.recorded_as and self._is_still_here(tape, tape.recorded_as):
             return tape.recorded_as
-        records = self._without_credentials(tape.session, tape.steps)
+        records = self._without_credentials([tape.session, *tape.steps, *tape.scores])
         self._store.insert_session(list(map(self._redactor.configured.record, records)))
         return tape.session.id
 
-    def _without_credentials(self, session: SessionRecord, steps: Sequence[StepRecord]) -> list[Record]:
+    def _without_credentials(self, records: Sequence[Record]) -> list[Record]:
         """An older version, or a server with other settings, may have left some in."""
 
         def masked(record: Record) -> Record:
@@ -57,7 +61,7 @@ class Tapes:
                     carry(credentials_in(jsontext.loads(record.exchange.body)))
             return self._redactor.record_without_credentials(record)
 
-        return [copy_context().run(masked, session), *[copy_context().run(masked, step) for step in steps]]
+        return [copy_context().run(masked, record) for record in records]
 
     def _is_still_here(self, tape: Tape, session_id: str) -> bool:
         """Whether the tape is just an export of that session. Only the content can tell."""
@@ -65,5 +69,5 @@ class Tapes:
         with suppress(NotFoundError, TapeError):
             if owner in (None, self._store.session(session_id).owner):
                 exports = (self._export(session_id, mask) for mask in (False, True))
-                return any(load_tape(data, owner).session.id == tape.session.id for data in exports)
+                return any(load_tape(data, owner).run_digest == tape.run_digest for data in exports)
         return False

@@ -97,8 +97,8 @@ class Inbound(Struct, frozen=True, kw_only=True):
     """The session that the path or a header pins it to."""
     labels: Labels = Labels()
     is_replay: bool = False
-    has_no_app: bool = False
-    """Steptape itself sends it, as a re-run."""
+    rerun_of: str | None = None
+    """The recorded step that Steptape itself sends again."""
     token: str | None = None
     lender: str | None = None
     """In a re-run, the name of the loan whose AWS credentials may sign it."""

@@ -11,6 +11,7 @@ from steptape.tracer.store.base import Spend, SpendScope
 
 MEASURES = ("steps", "tokens", "cost_usd")
 SETTING_OF = {"steps": "max_steps", "tokens": "max_total_tokens", "cost_usd": "max_cost_usd"}
+EXPERIMENT_BUDGET = "this-experiment"
 LEAST_NEED = Spend(1, 1, 1e-9)
 """What any call needs, so that none starts on a budget that is spent to the last."""
 
@@ -57,6 +58,7 @@ class Meter(Struct, frozen=True, kw_only=True):
             "tag": f"The tag {self.scope.tag}",
             "key": "This API key",
             "all": "All traffic",
+            "experiment": "This experiment",
         }[self.per]
         if self.scope.is_loose:
             user = f" and the user {self.scope.user_id}" if self.scope.user_id else ""
@@ -77,6 +79,8 @@ class Meter(Struct, frozen=True, kw_only=True):
                 "To go on, name each call's session in the header x-steptape-session, wait for the next "
                 "day (UTC), or add this path to allow_unparsed_paths in steptape.toml."
             )
+        if self.per == "experiment":
+            return "To go on, run the experiment again with a higher --max-cost."
         if self.per in ("turn", "session"):
             flag = {"steps": "--max-steps", "tokens": "--max-total-tokens", "cost_usd": "--max-cost"}[measure]
             return f"To go on, raise it with: steptape limit {session_id} {flag} N"

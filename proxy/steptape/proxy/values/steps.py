@@ -62,6 +62,15 @@ class Parsed(Struct, frozen=True, kw_only=True):
         return self.wire or registry.error_format(self.inbound.route, self.inbound.header)
 
 
+class Restated(Struct, frozen=True):
+    """A request of a fork, as it is recorded in place of the app's. See `Exchange` for the two bodies."""
+
+    path: str
+    body: bytes
+    own_body: bytes | None
+    prompt_hash: int
+
+
 class Placed(Struct, frozen=True, kw_only=True):
     """A request in its session, and as it would now be sent. An edit gives another of these."""
 
@@ -72,6 +81,7 @@ class Placed(Struct, frozen=True, kw_only=True):
     sizes: Sizes = Sizes()
     body: bytes | None = None
     """None while it is the app's own."""
+    restated: Restated | None = None
     trimmed_tokens: int | None = None
     hides_usage: bool = False
     """Steptape has asked for usage that the app did not."""
@@ -120,8 +130,6 @@ class Recorded(Struct, frozen=True):
     step: StepRecord | None = None
     """The step that it replays, without its exchange."""
     paced: bool = False
-    edited: Placed | None = None
-    """The request as a fork would have sent it, if that differs from the app's."""
 
 
 class Admitted(Struct, frozen=True, kw_only=True):

@@ -1,6 +1,6 @@
 """What a wire format provides. Nothing here does I/O."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, Literal, Protocol
 
 from msgspec import Struct
@@ -102,8 +102,13 @@ class WireFormat(Protocol):
     def ask_usage(self, body: bytes, document: Document) -> bytes | None:
         """The body changed so that its stream reports usage, or None if it needs no change."""
 
-    def replace_results(self, document: Document, texts: Mapping[int, str]) -> Document:
-        """Set the text of some results, numbered in the order of `Message.results` over all messages."""
+    def replace_results(
+        self, document: Document, texts: Mapping[int, str], errors: Container[int] = ()
+    ) -> Document:
+        """Set the text of some results, numbered in the order of `Message.results` over all messages.
+
+        Where the API has a flag for failure, those in `errors` get it, and the others lose it.
+        """
 
     def replace_model(self, path: str, document: Document, model: str) -> tuple[str, Document]: ...
 

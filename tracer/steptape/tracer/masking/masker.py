@@ -71,13 +71,14 @@ class Masker(Redactor):
         """A stream may split a secret, but a step also has its reply's text and arguments whole."""
         match record:
             case StepRecord(exchange=Exchange() as exchange):
-                rest = _encode(replace(record, exchange=replace(exchange, body=b"", sent_body=None)))
+                bare = replace(exchange, body=b"", own_body=None, sent_body=None)
+                rest = _encode(replace(record, exchange=bare))
                 if exchange.response:
                     rest += (events := wrapped.opened(exchange.response.body))
                     if record.text is None:
                         rest += wire_fields.joined(events or exchange.response.body)
-                found = self.credentials_in(rest) + self.credentials_in(exchange.body)
-                return found + self.credentials_in(exchange.sent_body) if exchange.sent_body else found
+                bodies = filter(None, (rest, exchange.body, exchange.own_body, exchange.sent_body))
+                return [secret for body in bodies for secret in self.credentials_in(body)]
             case ReleaseRecord():
                 return carried() + self._secrets.secrets
             case ApprovalRecord():

@@ -21,6 +21,7 @@ from steptape.tracer.records import (
     CallRecord,
     DeliveryRecord,
     Exchange,
+    ExperimentRecord,
     FactRecord,
     ProblemStatusRecord,
     Record,
@@ -31,6 +32,7 @@ from steptape.tracer.records import (
     SessionRecord,
     StartRecord,
     StepRecord,
+    TrialRecord,
 )
 
 __all__ = ["MASK", "SECRET_PATTERNS", "Redactor"]
@@ -62,7 +64,7 @@ _FIELDS: dict[type, tuple[str, ...]] = {
     AdoptionRecord: ("tags",),
     CallRecord: ("name", "arguments", "server", "reason"),
     ResultRecord: ("text", "server"),
-    Exchange: ("headers", "body", "sent_body", "response", "delivered"),
+    Exchange: ("headers", "body", "own_body", "sent_body", "response", "delivered"),
     ReleaseRecord: ("reason", "delivered"),
     SessionRecord: ("name", "tags"),
     AgentNameRecord: ("name",),
@@ -71,6 +73,8 @@ _FIELDS: dict[type, tuple[str, ...]] = {
     ApprovalRecord: ("tool_name", "tool_args", "decided_by", "reason"),
     ScoreRecord: ("name", "comment", "source"),
     ProblemStatusRecord: (),
+    ExperimentRecord: ("edit", "check"),
+    TrialRecord: ("error",),
     FactRecord: (),
 }
 """Those that hold text from outside. The others are ids, figures and names from the settings."""
@@ -222,6 +226,10 @@ def _without_content(record: Record) -> Record:
             return replace(record, tool_args=MASK, reason=record.reason and MASK)
         case ScoreRecord():
             return replace(record, comment=record.comment and MASK)
+        case ExperimentRecord():
+            return replace(record, edit=MASK)
+        case TrialRecord():
+            return replace(record, error=record.error and MASK)
         case AlertRecord() if not record.kind.startswith(("budget", "monitor")):
             return replace(record, message=f"{record.kind}: the details are not recorded")
     return record

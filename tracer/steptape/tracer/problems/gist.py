@@ -16,7 +16,8 @@ READ_CHARS = 20_000
 _WRAPPING = re.compile(
     r"""\A(?:\s*(?:
         (?i:error|exception|fatal|tool[ ]error|tool[ ]execution[ ](?:error|failed))[ ]?:
-      | Error[ ](?:executing|invoking|calling|running)[ ]tool[ ]\S+?(?:[ ]with[ ]kwargs[ ].*?[ ]with[ ]error)?:
+      | Error[ ](?:executing|invoking|calling|running)[ ]tool[ ]\S+?
+        (?:[ ]with[ ]kwargs[ ].*?[ ]with[ ]error)?:
       | An[ ]error[ ]occurred[ ]while[ ]running[ ]the[ ]tool\.(?:[ ]Please[ ]try[ ]again\.)?
       | <tool_use_error>
     ))+|</tool_use_error>|(?:Fix[ ]the[ ]errors[ ]and[ ]try[ ]again|Please[ ]fix[ ]your[ ]mistakes)\.\s*\Z""",

@@ -75,7 +75,7 @@ def key_of(template: str) -> str:
 
 
 def _without_values(message: str, values: Iterable[str]) -> str:
-    """An ordinary word may be in the message by chance, and a value that is the whole message is its cause."""
+    """An ordinary word may be in the message by chance. A value that is the whole message is its cause."""
     for value in sorted(values, key=lambda it: (-len(it), it)):
         if len(value) < 2 or not _WORDS.search(value):
             continue

@@ -1,6 +1,6 @@
 """What a store provides."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -12,11 +12,14 @@ from steptape.tracer.records import (
     Cost,
     DeliveryRecord,
     Exchange,
+    ExperimentRecord,
     FactRecord,
     Record,
+    ScoreRecord,
     SessionRecord,
     StartRecord,
     StepRecord,
+    TrialRecord,
 )
 from steptape.tracer.store.selection import Selection
 
@@ -57,6 +60,8 @@ class SpendScope(Struct, frozen=True, kw_only=True):
     user_id: str | None = None
     tag: str | None = None
     key_hash: str | None = None
+    experiment: str | None = None
+    """Without this or a session, the steps of experiments are left out."""
     only: Selection | None = None
     since: float | None = None
     recorded_before: float | None = None
@@ -156,6 +161,21 @@ class Store(Protocol):
 
     def steps_to_replay(self, session_id: str) -> list[StepRecord]:
         """The same with their exchanges. A request waits for this, so it does not queue behind exports."""
+
+    def steps_of_each(
+        self, session_ids: Sequence[str], *, exchanges: bool = False
+    ) -> Iterator[list[StepRecord]]:
+        """`steps` for several sessions in one read. An unknown one has none."""
+
+    def experiments(
+        self, offset: int, limit: int, experiment_id: str | None = None
+    ) -> list[ExperimentRecord]:
+        """Newest first."""
+
+    def trials(self, experiment_id: str) -> list[TrialRecord]: ...
+
+    def scores(self, session_id: str) -> list[ScoreRecord]:
+        """Oldest first, with those that a later one has replaced."""
 
     def session_of_step(self, step_id: str, *, at_once: bool = False) -> str: ...
 

@@ -65,6 +65,10 @@ def delete_before(transaction: Transaction, cutoff: float) -> list[str]:
     )
     ids = [session_id for (session_id,) in found]
     delete_sessions(transaction, ids)
-    for table, time in (("alerts", "created_at"), ("deliveries", "updated_at")):
+    for table, time in (
+        ("alerts", "created_at"),
+        ("deliveries", "updated_at"),
+        ("experiments", "created_at"),
+    ):
         transaction.execute(f"DELETE FROM internal.{table} WHERE session_id IS NULL AND {time} < ?", [cutoff])
     return ids

@@ -14,6 +14,7 @@ from steptape.tracer.records import (
     CallRecord,
     DeliveryRecord,
     Exchange,
+    ExperimentRecord,
     ReleaseRecord,
     ResultRecord,
     ScoreRecord,
@@ -34,6 +35,7 @@ _SPEND_CONDITIONS = {
     "user_id": "user_id = ?",
     "tag": "? = ANY(tags)",
     "key_hash": "key_hash = ?",
+    "experiment": "experiment = ?",
     "since": "started_at >= ?",
     "recorded_before": "seq < ? * 1e9::FLOAT8",
 }
@@ -191,6 +193,17 @@ def scores(transaction: Transaction, session_id: str) -> list[ScoreRecord]:
     return records(transaction, "scores", "session_id = ?", [session_id])
 
 
+def experiments(
+    transaction: Transaction, offset: int, limit: int, only: str | None
+) -> list[ExperimentRecord]:
+    found = transaction.execute(
+        "SELECT record FROM internal.experiments WHERE id = coalesce(?, id)"
+        f" ORDER BY seq DESC LIMIT {limit:d} OFFSET {offset:d}",
+        [only],
+    )
+    return [decode_record(record) for (record,) in found]
+
+
 def _released(step: StepRecord, release: ReleaseRecord | None) -> StepRecord:
     if release is None:
         if step.held_until is None or step.held_until > time.time():
@@ -271,7 +284,7 @@ def spend(transaction: Transaction, scope: SpendScope) -> Spend:
         conditions += [f"{name} IS NULL" for name in ("user_id", "key_hash") if not getattr(scope, name)]
     if sessions := [*filter(None, [scope.session_id]), *scope.other_sessions]:
         conditions.append(_among(sessions))
-    else:
+    elif not scope.experiment:
         conditions.append("experiment IS NULL")
     steps, parameters = f"internal.steps WHERE {' AND '.join(conditions)}", parameters + sessions
     if scope.only:

@@ -13,7 +13,7 @@ from xxhash import xxh3_64_hexdigest
 
 from steptape.tracer.errors import ConfigError
 from steptape.tracer.records import new_id
-from steptape.tracer.store import backlog, experiments
+from steptape.tracer.store import backlog
 from steptape.tracer.store.analysis import cache, problems, prompts
 from steptape.tracer.store.base import Dialect
 from steptape.tracer.store.chains import decode_exchange, unpack
@@ -139,6 +139,12 @@ CREATE TABLE internal.scores (
 CREATE TABLE internal.problem_statuses (
     session_id TEXT, seq BIGINT NOT NULL, problem_id TEXT, status TEXT, created_at FLOAT8
 );
+CREATE TABLE internal.experiments (
+    session_id TEXT, seq BIGINT NOT NULL, id TEXT, created_at FLOAT8, record BYTEA
+);
+CREATE TABLE internal.trials (
+    session_id TEXT NOT NULL, seq BIGINT NOT NULL, experiment_id TEXT, outcome TEXT, record BYTEA
+);
 CREATE TABLE internal.backlog (seq BIGINT NOT NULL, source TEXT NOT NULL);
 CREATE TABLE internal.analysis (revision BIGINT NOT NULL, holder TEXT NOT NULL, renewed_at FLOAT8 NOT NULL);
 INSERT INTO internal.analysis VALUES (0, '', 0)
@@ -146,9 +152,12 @@ INSERT INTO internal.analysis VALUES (0, '', 0)
 _FOURTH_INDEXES = """
 CREATE INDEX ON internal.scores (session_id);
 CREATE INDEX ON internal.scores (created_at);
+CREATE INDEX ON internal.steps (experiment) WHERE experiment IS NOT NULL;
+CREATE INDEX ON internal.trials (session_id);
+CREATE INDEX ON internal.trials (experiment_id);
 CREATE INDEX ON internal.backlog (seq)
 """
-_DRAFTS = (problems, prompts, cache, experiments)
+_DRAFTS = (problems, prompts, cache)
 _FOURTH_TABLES = ";".join([_FOURTH_TABLES, *[m.TABLES for m in _DRAFTS if m.TABLES]])
 _FOURTH_INDEXES = ";".join([_FOURTH_INDEXES, *[m.INDEXES for m in _DRAFTS if m.INDEXES]])
 _STEPS_PER_UPDATE = 5000

@@ -1,6 +1,6 @@
 """The store: a journal in front of a database."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -13,11 +13,14 @@ from steptape.tracer.records import (
     Cost,
     DeliveryRecord,
     Exchange,
+    ExperimentRecord,
     FactRecord,
     Record,
+    ScoreRecord,
     SessionRecord,
     StartRecord,
     StepRecord,
+    TrialRecord,
 )
 from steptape.tracer.store import (
     copying,
@@ -128,6 +131,26 @@ class SqlStore:
     def steps_to_replay(self, session_id: str) -> list[StepRecord]:
         with self._slow.turn("loads of replays"), self._current(session_id).read() as transaction:
             return reading.steps(transaction, session_id, True)
+
+    def steps_of_each(
+        self, session_ids: Sequence[str], *, exchanges: bool = False
+    ) -> Iterator[list[StepRecord]]:
+        for session_id in session_ids:
+            database = self._current(session_id)
+        with self._slow.turn("reads of whole sessions"), database.read() as transaction:
+            return reading.steps_of_each(transaction, session_ids, exchanges)
+
+    def experiments(
+        self, offset: int, limit: int, experiment_id: str | None = None
+    ) -> list[ExperimentRecord]:
+        return self._read(reading.experiments, offset, limit, experiment_id)
+
+    def trials(self, experiment_id: str) -> list[TrialRecord]:
+        with self._slow.turn("reports"):
+            return self._read(reading.records, "trials", "experiment_id = ?", [experiment_id])
+
+    def scores(self, session_id: str) -> list[ScoreRecord]:
+        return self._read(reading.scores, session_id, about=session_id)
 
     def session_of_step(self, step_id: str, *, at_once: bool = False) -> str:
         return (self._read_at_once if at_once else self._read)(reading.session_of_step, step_id)

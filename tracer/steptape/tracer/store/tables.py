@@ -17,6 +17,7 @@ from steptape.tracer.records import (
     ApprovalRecord,
     DeliveryRecord,
     Exchange,
+    ExperimentRecord,
     FactRecord,
     ProblemStatusRecord,
     Record,
@@ -25,6 +26,7 @@ from steptape.tracer.records import (
     SessionRecord,
     StartRecord,
     StepRecord,
+    TrialRecord,
 )
 from steptape.tracer.store import backlog
 from steptape.tracer.store.chains import Packer
@@ -70,6 +72,8 @@ COLUMNS = {
     ),
     "scores": _names("id step_id name value comment source created_at record"),
     "problem_statuses": _names("problem_id status created_at"),
+    "experiments": _names("id created_at record"),
+    "trials": _names("experiment_id outcome record"),
     "facts": ("key", "value"),
     "adoptions": _names("step_id from_session_id turn_index user_id tags"),
 }
@@ -86,6 +90,8 @@ _TABLE_OF: dict[type, str] = {
     ApprovalRecord: "approvals",
     ScoreRecord: "scores",
     ProblemStatusRecord: "problem_statuses",
+    ExperimentRecord: "experiments",
+    TrialRecord: "trials",
     FactRecord: "facts",
     AdoptionRecord: "adoptions",
 }

@@ -1,5 +1,6 @@
 """Writes a session as a tape."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -7,18 +8,20 @@ import msgspec
 from msgspec import structs
 
 from steptape.tracer.errors import TapeError
-from steptape.tracer.records import Exchange, Response, SessionRecord, StepRecord
+from steptape.tracer.records import Exchange, Response, ScoreRecord, SessionRecord, StepRecord
 from steptape.tracer.tapes import limits, schema, syntax
 from steptape.tracer.tapes.pieces import Copy, History, by_lines
 
 _Written = tuple[str, dict[str, Any], Sequence[bytes | Copy]]
 
 
-def dump_tape(session: SessionRecord, steps: Sequence[StepRecord]) -> bytes:
+def dump_tape(
+    session: SessionRecord, steps: Sequence[StepRecord], scores: Sequence[ScoreRecord] = ()
+) -> bytes:
     """Give the steps with their exchanges."""
     limits.check(len(steps), limits.MAX_STEPS, "steps")
     try:
-        return syntax.write(_Writer(steps).sections(session))
+        return syntax.write(_Writer(steps, scores).sections(session))
     except msgspec.ValidationError as error:
         raise TapeError(f"session {session.id} has a value that a tape cannot hold: {error}") from None
 
@@ -28,8 +31,11 @@ def _section(name: str, fields: schema.Fields, body: Sequence[bytes | Copy] = ()
 
 
 class _Writer:
-    def __init__(self, steps: Sequence[StepRecord]) -> None:
+    def __init__(self, steps: Sequence[StepRecord], scores: Sequence[ScoreRecord]) -> None:
         self._steps = steps
+        self._scores: defaultdict[str | None, list[ScoreRecord]] = defaultdict(list)
+        for score in scores:
+            self._scores[score.step_id].append(score)
         self._numbers: dict[str | None, int] = {step.id: number for number, step in enumerate(steps)}
         agents = dict.fromkeys(step.agent_id for step in steps if step.agent_id)
         self._agents: dict[str | None, int] = {agent: number for number, agent in enumerate(agents)}
@@ -38,7 +44,10 @@ class _Writer:
         self._bytes = self._pieces = 0
 
     def sections(self, session: SessionRecord) -> Iterator[_Written]:
-        yield _section("session", schema.recast(session, schema.SessionFields, recorded_as=session.id))
+        labels = schema.recast(
+            session, schema.SessionFields, recorded_as=session.id, scores=self._scores[None]
+        )
+        yield _section("session", labels)
         for number, step in enumerate(self._steps):
             yield _section(f"step {number}", self._step(number, step))
             if step.exchange:
@@ -54,6 +63,7 @@ class _Writer:
             previous_step=self._numbers.get(step.previous_step_id),
             query=step.query if first_asked == number else None,
             query_of=None if first_asked == number else first_asked,
+            scores=self._scores[step.id],
             withheld=bool(step.exchange and step.exchange.withheld),
             calls=[
                 structs.replace(call, verdict="denied") if call.verdict == "held" else call
@@ -71,10 +81,9 @@ class _Writer:
             exchange, schema.RequestFields, headers=schema.request_headers(exchange.headers)
         )
         yield _section(name := f"{step} request", fields, self._request_body(name, exchange.body))
-        if exchange.sent_body is not None:
-            yield _section(
-                name := f"{step} sent", schema.Fields(), self._request_body(name, exchange.sent_body)
-            )
+        for part, body in ("own", exchange.own_body), ("sent", exchange.sent_body):
+            if body is not None:
+                yield _section(name := f"{step} {part}", schema.Fields(), self._request_body(name, body))
         replies = History()  # each step's reply stays whole, to be read on its own
         for part, response in ("response", exchange.response), ("delivered", exchange.delivered):
             if response:

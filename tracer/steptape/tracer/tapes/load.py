@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -9,11 +10,13 @@ import msgspec
 from msgspec import Struct, structs
 
 from steptape.tracer.errors import TapeError
-from steptape.tracer.records import Exchange, Response, ResultRecord, SessionRecord, StepRecord
+from steptape.tracer.records import Exchange, Response, ResultRecord, ScoreRecord, SessionRecord, StepRecord
 from steptape.tracer.tapes import limits, schema, syntax
 
 F = TypeVar("F", bound=schema.Fields)
-_SECTION = re.compile(r"session|(step (?:0|[1-9][0-9]{0,8}))( (?:request|sent|response|delivered))?")
+_SECTION = re.compile(r"session|(step (?:0|[1-9][0-9]{0,8}))( (?:request|own|sent|response|delivered))?")
+_LATER_SESSION_FIELDS = ("replay_of", "forked_at", "scores")
+_LATER_STEP_FIELDS = ("host", "user_id", "scores")
 
 
 class Tape(Struct, frozen=True):
@@ -22,6 +25,9 @@ class Tape(Struct, frozen=True):
     steps: tuple[StepRecord, ...]
     recorded_as: str | None
     """The id that the session had where it was exported, if the tape is to be believed."""
+    scores: tuple[ScoreRecord, ...]
+    run_digest: bytes
+    """The same for each export of one session, by any version, and before and after it is scored."""
 
 
 def read_tape_file(path: Path) -> bytes:
@@ -63,14 +69,23 @@ class _Loader:
         limits.check(len(numbers), limits.MAX_STEPS, "steps")
         self._steps = {number: self._fields(f"step {number}", schema.StepFields) for number in numbers}
         self._exchanges = {number: self._exchange(f"step {number}") for number in numbers}
-        self._digest = self._content_digest()
+        self._digest = self._content_digest(self._session, self._steps)
 
     def tape(self) -> Tape:
         session = schema.recast(self._session, SessionRecord, id=self._id("session"), owner=self._owner)
         steps = tuple(map(self._step, self._steps))
         queries = sum(len(step.query or "") for step in steps)
         limits.check(queries, limits.MAX_EXPANDED_BYTES, "characters of queries over all its steps")
-        return Tape(session, steps, self._session.recorded_as)
+        bare = {number: _without(fields, _LATER_STEP_FIELDS) for number, fields in self._steps.items()}
+        run_digest = self._content_digest(_without(self._session, _LATER_SESSION_FIELDS), bare)
+        return Tape(session, steps, self._session.recorded_as, tuple(self._scores()), run_digest)
+
+    def _scores(self) -> Iterator[ScoreRecord]:
+        given: list[tuple[str | None, schema.ScoreFields]] = [(None, it) for it in self._session.scores]
+        given += [(self._id(f"step {at}"), it) for at, step in self._steps.items() for it in step.scores]
+        for number, (step_id, score) in enumerate(given):
+            ids = {"id": self._id(f"score {number}"), "session_id": self._id("session"), "step_id": step_id}
+            yield schema.recast(score, ScoreRecord, **ids)
 
     def _fields(self, name: str, shape: type[F]) -> F:
         section = self._sections[name]
@@ -91,6 +106,7 @@ class _Loader:
             path=request.path,
             headers=schema.request_headers(request.headers),
             body=self._body(f"{step} request"),
+            own_body=self._body(f"{step} own") if f"{step} own" in self._sections else None,
             sent_body=self._body(f"{step} sent") if f"{step} sent" in self._sections else None,
             response=self._response(f"{step} response"),
             delivered=self._response(f"{step} delivered"),
@@ -104,13 +120,17 @@ class _Loader:
         headers = schema.response_headers(fields.headers)
         return Response(fields.status, headers, body, _fitted(fields.pace, len(body)), fields.cut)
 
-    def _content_digest(self) -> bytes:
-        labels = structs.replace(self._session, recorded_as=None)
+    def _content_digest(self, session: schema.SessionFields, steps: Mapping[int, schema.StepFields]) -> bytes:
+        """A field that a later version added counts only where it is set, so that a tape keeps its id."""
+        labels = structs.replace(session, recorded_as=None)
         digest = hashlib.sha256(msgspec.msgpack.encode([self._owner, labels]))
-        for number, fields in self._steps.items():
+        for number, fields in steps.items():
             # A store works out the source that an older tape lacks, and the step is still the same.
             content = structs.replace(fields, cost_source=None)
-            digest.update(msgspec.msgpack.encode([number, content, self._exchanges[number]]))
+            exchange = structs.asdict(found) if (found := self._exchanges[number]) else None
+            if exchange and exchange["own_body"] is None:
+                del exchange["own_body"]
+            digest.update(msgspec.msgpack.encode([number, content, exchange]))
         return digest.digest()
 
     def _id(self, name: str) -> str:
@@ -146,6 +166,12 @@ class _Loader:
             results=[self._result(number, result) for result in fields.results],
         )
         return structs.replace(record, exchange=self._exchanges[number], imported=True)
+
+
+def _without(fields: F, names: Container[str]) -> F:
+    return structs.replace(
+        fields, **{it.name: it.default for it in structs.fields(fields) if it.name in names}
+    )
 
 
 def _fitted(pace: tuple[tuple[int, float], ...], size: int) -> tuple[tuple[int, float], ...]:

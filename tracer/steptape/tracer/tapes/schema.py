@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, convert, structs
 
 from steptape.tracer.errors import RefusalKind
 from steptape.tracer.records import CostSource, Headers, StepKind, StepStatus, ToolSource
+from steptape.tracer.scores import LARGEST_VALUE, LONGEST_NAME
 
 _Shape = TypeVar("_Shape", bound=Struct)
 Index = Annotated[int, Meta(ge=0, le=10**9)]
@@ -35,12 +36,23 @@ class Fields(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     pass
 
 
+class ScoreFields(Fields, frozen=True, kw_only=True):
+    name: Annotated[str, Meta(min_length=1, max_length=LONGEST_NAME)]
+    value: Annotated[float, Meta(ge=-LARGEST_VALUE, le=LARGEST_VALUE)]
+    comment: str | None = None
+    source: str
+    created_at: Time
+
+
 class SessionFields(Fields, frozen=True, kw_only=True):
     recorded_as: str | None = None
     name: str | None = None
     created_at: Time
     user_id: str | None = None
     tags: tuple[str, ...] = ()
+    replay_of: str | None = None
+    forked_at: Index | None = None
+    scores: tuple[ScoreFields, ...] = ()
 
 
 class UsageFields(Fields, frozen=True, kw_only=True):
@@ -97,6 +109,7 @@ class StepFields(Fields, frozen=True, kw_only=True):
     link_inferred: bool = False
     api: str | None = None
     upstream: str | None = None
+    host: str | None = None
     model: str | None = None
     query_of: Index | None = None
     """The earlier step that has the same query."""
@@ -111,6 +124,10 @@ class StepFields(Fields, frozen=True, kw_only=True):
     refusal: RefusalKind | None = None
     withheld: bool = False
     replayed: bool = False
+    live_cost_usd: Amount | None = None
+    live_latency_ms: Amount | None = None
+    rerun_of: str | None = None
+    user_id: str | None = None
     tags: tuple[str, ...] = ()
     user_inherited: bool = False
     skill: str | None = None
@@ -123,6 +140,7 @@ class StepFields(Fields, frozen=True, kw_only=True):
     started_at: Time
     latency_ms: Amount | None = None
     first_token_ms: Amount | None = None
+    scores: tuple[ScoreFields, ...] = ()
 
 
 class RequestFields(Fields, frozen=True, kw_only=True):

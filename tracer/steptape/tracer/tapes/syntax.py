@@ -17,8 +17,8 @@ from steptape.tracer.errors import TapeError
 from steptape.tracer.tapes import limits
 from steptape.tracer.tapes.pieces import Copy, is_text
 
-VERSION = 2
-LISTS = {"call": "calls", "result": "results", "header": "headers"}
+VERSION = 3
+LISTS = {"call": "calls", "result": "results", "header": "headers", "score": "scores"}
 """Fields that take a line for each item."""
 
 _ENDINGS = {"!": "\r\n", "|": "\n", "+": ""}
@@ -37,7 +37,8 @@ class Section(Struct):
 
 Sections = dict[str, Section]
 CONVERTERS: dict[int, Callable[[Sections], Sections]] = {
-    1: lambda sections: sections,  # Version 2 only adds to it.
+    1: lambda sections: sections,  # Versions 2 and 3 only add to it.
+    2: lambda sections: sections,
 }
 """For each past version, what turns its sections into those of the next."""
 

@@ -1,7 +1,7 @@
 """Anthropic Messages, as Anthropic, Vertex, Azure and compatible providers speak it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
@@ -59,12 +59,16 @@ class AnthropicMessages:
     def ask_usage(self, body: bytes, document: Document) -> bytes | None:
         return None
 
-    def replace_results(self, document: Document, texts: Mapping[int, str]) -> Document:
+    def replace_results(
+        self, document: Document, texts: Mapping[int, str], errors: Container[int] = ()
+    ) -> Document:
         contents = [message.get("content") for message in document["messages"]]
         blocks = [block for content in contents if type(content) is list for block in content]
         for position, result in enumerate(block for block in blocks if block.get("type") == "tool_result"):
             if position in texts:
                 result["content"] = _with_text(result.get("content"), texts[position])
+                if bool(result.get("is_error")) != (position in errors):
+                    result["is_error"] = position in errors
         return document
 
     def replace_model(self, path: str, document: Document, model: str) -> tuple[str, Document]:

@@ -1,6 +1,6 @@
 """Converse and ConverseStream, which every chat model on Bedrock speaks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from steptape.tracer.bill import Item, Terms
 from steptape.tracer.conversation import Reply, Usage
@@ -31,7 +31,9 @@ class BedrockConverse(BedrockTransport):
         terms = Terms(tier=tier if tier in ("priority", "flex") else None)
         return [Item(usage, counted(cache_write_1h_tokens=long_lived), terms)]
 
-    def replace_results(self, document: Document, texts: Mapping[int, str]) -> Document:
+    def replace_results(
+        self, document: Document, texts: Mapping[int, str], errors: Container[int] = ()
+    ) -> Document:
         own = [message for message in array(document.get("messages")) if message.get("role") != "assistant"]
         blocks = [block for message in own for block in array(message.get("content"))]
         results = [block["toolResult"] for block in blocks if block.get("toolResult") is not None]
@@ -39,6 +41,8 @@ class BedrockConverse(BedrockTransport):
             if position in texts:
                 files = filter(request.is_file, array(result.get("content")))
                 result["content"] = [{"text": texts[position]}, *files]
+                if (result.get("status") == "error") != (position in errors):
+                    result["status"] = "error" if position in errors else "success"
         return document
 
     def replace_system(self, document: Document, system: str) -> Document:

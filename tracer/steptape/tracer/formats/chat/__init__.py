@@ -1,6 +1,6 @@
 """OpenAI Chat Completions, as OpenAI, Azure and the many compatible providers speak it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -59,7 +59,9 @@ class OpenAIChat:
             return body[:end] + _ASK_USAGE + body[end:]
         return _with_usage_option(body, options)
 
-    def replace_results(self, document: Document, texts: Mapping[int, str]) -> Document:
+    def replace_results(
+        self, document: Document, texts: Mapping[int, str], errors: Container[int] = ()
+    ) -> Document:
         results = [message for message in document["messages"] if message.get("role") in RESULT_ROLES]
         for position, result in enumerate(results):
             if position in texts:

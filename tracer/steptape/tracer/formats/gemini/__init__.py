@@ -1,6 +1,6 @@
 """Gemini's generateContent, as the Gemini API and Vertex speak it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from urllib.parse import quote
 
 from steptape.tracer.conversation import Reply
@@ -57,7 +57,9 @@ class Gemini:
     def ask_usage(self, body: bytes, document: Document) -> bytes | None:
         return None
 
-    def replace_results(self, document: Document, texts: Mapping[int, str]) -> Document:
+    def replace_results(
+        self, document: Document, texts: Mapping[int, str], errors: Container[int] = ()
+    ) -> Document:
         parts = [
             camel(part)
             for content in repeated(document["contents"])

@@ -1,6 +1,6 @@
 """Gemini's Interactions API, as the Gemini API and Vertex speak it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from steptape.tracer.conversation import Reply
 from steptape.tracer.formats.base import Document, ReplyReader
@@ -42,11 +42,15 @@ class GeminiInteractions:
     def ask_usage(self, body: bytes, document: Document) -> bytes | None:
         return None
 
-    def replace_results(self, document: Document, texts: Mapping[int, str]) -> Document:
+    def replace_results(
+        self, document: Document, texts: Mapping[int, str], errors: Container[int] = ()
+    ) -> Document:
         results = [step for step in as_steps(document.get("input")) if step["type"] == RESULT]
         for position, step in enumerate(results):
             if position in texts:
                 step["result"] = with_text(step.get("result"), texts[position], "text", MEDIA_TYPES)
+                if bool(step.get("is_error")) != (position in errors):
+                    step["is_error"] = position in errors
         return document
 
     def replace_model(self, path: str, document: Document, model: str) -> tuple[str, Document]:

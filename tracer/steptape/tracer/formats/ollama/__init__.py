@@ -1,6 +1,6 @@
 """Ollama's own API. Its /v1 routes speak the formats of OpenAI and Anthropic."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import dropwhile
 from typing import ClassVar
@@ -64,7 +64,9 @@ class OllamaChat(_Ollama):
 
     parse_request = staticmethod(parse_chat)
 
-    def replace_results(self, document: Document, texts: Mapping[int, str]) -> Document:
+    def replace_results(
+        self, document: Document, texts: Mapping[int, str], errors: Container[int] = ()
+    ) -> Document:
         results = [message for message in array(document.get("messages")) if role_of(message) == "tool"]
         for position, result in enumerate(results):
             if position in texts:
@@ -92,7 +94,9 @@ class OllamaGenerate(_Ollama):
 
     parse_request = staticmethod(parse_generate)
 
-    def replace_results(self, document: Document, texts: Mapping[int, str]) -> Document:
+    def replace_results(
+        self, document: Document, texts: Mapping[int, str], errors: Container[int] = ()
+    ) -> Document:
         """A prompt has no results."""
         return document
 

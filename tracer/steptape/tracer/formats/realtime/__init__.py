@@ -1,6 +1,6 @@
 """OpenAI's Realtime API. It is spoken only over a WebSocket, and its provider holds the conversation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from steptape.tracer.conversation import Reply
 from steptape.tracer.errors import InputError
@@ -48,7 +48,9 @@ class OpenAIRealtime:
     def ask_usage(self, body: bytes, document: Document) -> bytes | None:
         return None
 
-    def replace_results(self, document: Document, texts: Mapping[int, str]) -> Document:
+    def replace_results(
+        self, document: Document, texts: Mapping[int, str], errors: Container[int] = ()
+    ) -> Document:
         raise InputError(CANNOT_EDIT)
 
     def replace_model(self, path: str, document: Document, model: str) -> tuple[str, Document]:

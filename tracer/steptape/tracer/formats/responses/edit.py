@@ -1,6 +1,6 @@
 """Changes to Responses requests."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from steptape.tracer.conversation import Reply, ToolResult
@@ -19,12 +19,14 @@ _NO_SCREENSHOT = (
 _WITHOUT_TEXT = ("computer_call_output", "tool_search_output")
 
 
-def replace_results(document: Document, texts: Mapping[int, str]) -> Document:
+def replace_results(document: Document, texts: Mapping[int, str], errors: Container[int] = ()) -> Document:
     reader = ItemReader()
     results = [item for item in input_items(document) if _is_result(*reader.read(item))]
     for position, item in enumerate(results):
         if position in texts and item["type"] not in _WITHOUT_TEXT:
             item |= _text_fields(item, texts[position])
+            if item.get("status") == "failed" or item["type"] == "apply_patch_call_output":
+                item["status"] = "failed" if position in errors else "completed"
     return document
 
 

@@ -107,6 +107,15 @@ def _no_problem(reference: str) -> NotFoundError:
     )
 
 
+def sessions_with(store: Store, reference: str) -> list[str]:
+    """The one that had it last comes first."""
+    sql = (
+        "SELECT session_id FROM internal.occurrences WHERE problem_id = ?"
+        " GROUP BY session_id ORDER BY max(occurred_at) DESC, session_id"
+    )
+    return column(store, sql, [resolve_problem(store, reference)])
+
+
 def trends(store: Store, ids: Sequence[str], period: Period, buckets: range) -> dict[str, list[int]]:
     """How often each occurred in each bucket."""
     counts: defaultdict[str, list[int]] = defaultdict(lambda: [0] * len(buckets))

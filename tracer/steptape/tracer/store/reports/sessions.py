@@ -206,6 +206,18 @@ def score_names(store: Store, experiment: str) -> list[str]:
     return scores.names(store, *_in_scope(experiment, "c.session_id"))
 
 
+def later_fork(store: Store, row: SessionRow) -> str | None:
+    """The first fork with steps that was made from the same step of the same session after this one."""
+    sql = """
+    SELECT session_id FROM internal.labels l WHERE replay_of = ? AND forked_at = ? AND experiment IS NULL
+        AND seq > (SELECT min(seq) FROM internal.labels WHERE session_id = ?)
+        AND EXISTS (SELECT 1 FROM internal.steps s WHERE s.session_id = l.session_id)
+        AND NOT starts_with(coalesce(name, ''), 're-run')
+    ORDER BY seq LIMIT 1
+    """
+    return next(iter(column(store, sql, [row.replay_of, row.forked_at, row.id])), None)
+
+
 def session_rows(store: Store, ids: Sequence[str], since_seq: int = 0) -> list[SessionRow]:
     """In the order of `ids`. None has a step below `since_seq`, which lets a scan skip old rows."""
     if not ids:

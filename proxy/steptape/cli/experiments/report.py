@@ -1,0 +1,78 @@
+"""What an experiment prints."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from steptape.cli import output
+from steptape.client.experiments import Subject
+from steptape.tracer.experiments import Shift, most_urgent_first, summary_of, telling_try
+from steptape.tracer.records import TrialRecord
+
+_LISTED = 20
+
+
+def estimate(subjects: Sequence[Subject], repeat: int, max_cost: float) -> str:
+    costs = [subject.estimate_usd for subject in subjects if subject.before]
+    total, unknown = repeat * sum(filter(None, costs)), costs.count(None)
+    times = f", {repeat} times each" if repeat > 1 else ""
+    text = f"estimated cost: {output.money(total)} for {output.count(len(costs), 'session')}{times}"
+    text += f", without {unknown:,} whose cost is unknown" if unknown else ""
+    short = ", so some sessions may go untried" if total > max_cost else ""
+    return f"{text}. It stops at {output.money(max_cost)}{short}."
+
+
+def as_json(experiment_id: str, trials: Sequence[TrialRecord], cost_usd: float) -> dict[str, object]:
+    counts = {str(outcome): count for outcome, count in summary_of(trials).counts.items()}
+    return {"id": experiment_id, "runs": len(trials), **counts, "cost_usd": round(cost_usd, 9)}
+
+
+def lines(experiment_id: str, trials: Sequence[TrialRecord], cost_usd: float, repeat: int) -> list[str]:
+    summary = summary_of(trials)
+    counts = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in summary.counts.items())
+    found = [
+        f"Experiment {experiment_id} on {output.count(len(trials), 'session')} cost {output.money(cost_usd)}.",
+        counts,
+        _shift("Pass rate", summary.pass_rate, "{:.0%}".format),
+        _shift("Mean cost", summary.cost_usd, output.money),
+        _shift("Mean latency", summary.latency_ms, "{:,.0f} ms".format),
+        summary.chance,
+        *_changes(trials, repeat),
+        *_errors(trials),
+    ]
+    return [line for line in found if line is not None]
+
+
+def _shift(label: str, shift: Shift, show: Callable[[float], str]) -> str | None:
+    if shift.before is None or shift.after is None:
+        return None
+    return f"{label}: {show(shift.before)} before, {show(shift.after)} after"
+
+
+def _changes(trials: Sequence[TrialRecord], repeat: int) -> list[str]:
+    """Those that changed, and with several tries, those whose tries disagree."""
+    ordered = most_urgent_first(trials)
+    shown = [it for it in ordered if it.outcome in ("broken", "fixed") or 0 < it.passes < len(it.after)]
+    found = [
+        f"{trial.outcome.replace('_', ' ')}: steptape diff {trial.session_id} {telling_try(trial)}"
+        + (f"  (passed {trial.passes} of {len(trial.after)}" if repeat > 1 else "")
+        + (", could be chance)" if trial.may_be_chance else ")" * (repeat > 1))
+        for trial in shown[:_LISTED]
+    ]
+    more = [f"and {len(shown) - _LISTED:,} more, on the Experiments page"] * (len(shown) > _LISTED)
+    return ["", *found, *more] if found else []
+
+
+def _errors(trials: Sequence[TrialRecord]) -> list[str]:
+    """A reason that differs only in the session's id is given once."""
+    reasons, examples = Counter[str](), dict[str, TrialRecord]()
+    for trial in trials:
+        if trial.error:
+            reasons[reason := trial.error.replace(trial.session_id, "")] += 1
+            examples.setdefault(reason, trial)
+    found = [
+        f"error in {examples[reason].session_id}"
+        + (f" and {count - 1:,} more" if count > 1 else "")
+        + f": {examples[reason].error}"
+        for reason, count in reasons.most_common(_LISTED)
+    ]
+    return ["", *found] if found else []

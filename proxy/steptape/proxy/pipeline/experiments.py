@@ -1,0 +1,120 @@
+"""The server's part in an experiment. The command runs the check, and decides what to try next."""
+
+import time
+from collections.abc import Sequence
+
+from steptape.client.experiments import Subject, Tried
+from steptape.client.runs import Run
+from steptape.proxy.live.base import DAY_S, KeyNamespace
+from steptape.proxy.live.durable import Facts
+from steptape.proxy.relay.upstreams import Upstreams
+from steptape.proxy.replay.plan import Options, make_plan
+from steptape.proxy.replay.step_names import find_step
+from steptape.proxy.values.meter import EXPERIMENT_BUDGET
+from steptape.proxy.values.session_state import ExperimentMark
+from steptape.tracer.errors import InputError, NotFoundError
+from steptape.tracer.pricing import Pricer
+from steptape.tracer.records import ExperimentRecord, ScoreRecord, StepRecord, TrialRecord, new_id
+from steptape.tracer.scores import LONGEST_NAME
+from steptape.tracer.store.base import SpendScope, Store
+
+_MARKS = KeyNamespace("experiment", ExperimentMark, DAY_S)
+_TOO_MANY = (429, 529)
+SOURCE = "experiment"
+
+
+class Experiments:
+    def __init__(self, facts: Facts, pricer: Pricer, upstreams: Upstreams) -> None:
+        self._recorder, self._reader, self._marks = facts.recorder, facts.reader, facts.table(_MARKS)
+        self._pricer, self._upstreams = pricer, upstreams
+
+    async def start(self, experiment: ExperimentRecord) -> None:
+        self._recorder.record(experiment)
+        await self._marks.put(experiment.id, ExperimentMark(experiment.id, experiment.max_cost_usd), None)
+
+    async def mark(self, experiment_id: str) -> ExperimentMark:
+        if (mark := await self._marks.get(experiment_id)) is None:
+            raise NotFoundError(f"There is no experiment {experiment_id!r}.")
+        return mark
+
+    async def subjects(self, session_ids: Sequence[str], options: Options, *, forks: bool) -> list[Subject]:
+        def read(store: Store) -> list[Subject]:
+            found = zip(session_ids, store.steps_of_each(session_ids), strict=True)
+            return [self._subject(session_id, steps, options, forks) for session_id, steps in found]
+
+        return await self._reader.run_slow(read)
+
+    def record(self, trial: TrialRecord, score_name: str) -> None:
+        """Each of the check's values is also a score: of the step, or else of the session."""
+        scores = [
+            ScoreRecord(
+                id=new_id(),
+                session_id=run.session_id,
+                step_id=run.step_id,
+                name=score_name[:LONGEST_NAME],
+                value=run.value,
+                source=SOURCE,
+                created_at=time.time(),
+            )
+            for run in (trial.before, *trial.after)
+            if run
+        ]
+        self._recorder.record(trial, *scores)
+
+    async def spent_usd(self, experiment_id: str) -> float:
+        scope = SpendScope(experiment=experiment_id)
+        return (await self._reader.run_slow(lambda store: store.spend(scope))).cost_usd
+
+    def _subject(
+        self, session_id: str, steps: Sequence[StepRecord], options: Options, forks: bool
+    ) -> Subject:
+        try:
+            if not steps:
+                raise NotFoundError(f"There is no session {session_id!r}, or it has no steps.")
+            step = steps[find_step(session_id, steps, options.from_step or 0)]
+            index = step.step_index or 0
+            make_plan(session_id, steps, options, None)
+        except (InputError, NotFoundError) as error:
+            return Subject(session=session_id, error=str(error))
+        live = [it for it in steps if it.usage and (it.step_index or 0) >= index] if forks else [step]
+        costs = [self._estimate(it, options.model if it.api == step.api else None) for it in live]
+        return Subject(
+            session=session_id,
+            before=Run.of(session_id, steps if forks else [step]),
+            step_index=index,
+            step_id=None if forks else step.id,
+            upstream=step.upstream or "",
+            estimate_usd=None if None in costs else sum(filter(None, costs), 0.0),
+        )
+
+    def _estimate(self, step: StepRecord, model: str | None) -> float | None:
+        """As if the step used the same tokens again."""
+        if not (model and step.usage):
+            return step.as_live().cost_usd
+        try:
+            provider = self._upstreams.find(step.upstream or "", {}).provider
+        except NotFoundError:
+            provider = step.upstream
+        return self._pricer.cost(step.usage, model=model, provider=provider, at=time.time())
+
+
+def tried(session_id: str, steps: Sequence[StepRecord]) -> Tried:
+    """A reply that a guard denied, or a loop that was cut short, is still for the check to judge."""
+    calls = [step for step in steps if step.kind == "model" and not step.replayed]
+    if any(
+        it.refusal == "budget" and f"'{EXPERIMENT_BUDGET}' is used up" in (it.error or "") for it in steps
+    ):
+        return Tried(error="The experiment's --max-cost is used up.", is_over_budget=True)
+    if not calls:
+        return Tried(error="No call went to the model.")
+    last = calls[-1]
+    if last.status != "ok" and last.refusal not in ("tool", "loop"):
+        wait = _retry_after(last) if last.http_status in _TOO_MANY else None
+        return Tried(error=f"The model call failed: {last.error or last.status}", retry_after_s=wait)
+    return Tried(after=Run.of(session_id, steps), step_id=last.id if last.rerun_of else None)
+
+
+def _retry_after(step: StepRecord) -> float:
+    response = step.exchange and step.exchange.app_response
+    given = dict(response.headers).get("retry-after", "") if response else ""
+    return float(given) if given.isdecimal() else 0.0

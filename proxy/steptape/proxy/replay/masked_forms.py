@@ -1,0 +1,59 @@
+"""A request in each form in which a recording may have it: with or without its secrets masked."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from steptape.proxy.replay.recording import Keyed, Recording
+from steptape.proxy.replay.tool_forms import tool_form
+from steptape.proxy.values.steps import Parsed
+from steptape.proxy.values.tool_runs import ToolRun
+from steptape.tracer import matching
+from steptape.tracer.masking.credentials import redactor_of
+from steptape.tracer.masking.masker import Masker
+from steptape.tracer.masking.redactor import SECRET_PATTERNS, Redactor
+
+
+class MaskedForms:
+    def __init__(self, redactor: Masker) -> None:
+        self._redactor = redactor
+
+    @cached_property
+    def _secrets(self) -> Redactor:
+        """What masks a tape. A request is masked alike, so that a masked tape still matches it."""
+        return Redactor(SECRET_PATTERNS)
+
+    def of_request(self, parsed: Parsed, path: str, body: bytes, recording: Recording) -> list[Keyed]:
+        """`path` and `body` are the parsed request's own, or an edit of them."""
+        is_parsed = body is parsed.inbound.body and not parsed.credentials.repeated
+        forms = [
+            matching.model_form(parsed.wire.name, path, parsed.request)
+            if parsed.wire and parsed.request and is_parsed and masked == (path, body)
+            else matching.request_form(parsed.inbound.method, *masked)
+            for masked in dict.fromkeys(self._as_recorded(path, body, recording))
+        ]
+        return list(map(recording.keyed, forms))
+
+    def of_tool_run(self, run: ToolRun, recording: Recording) -> list[Keyed]:
+        variants = dict.fromkeys(self._as_recorded("", run.body, recording))
+        return [recording.keyed(tool_form(run.server, body)) for _, body in variants]
+
+    def shown(self, text: str) -> str:
+        """Differences end up in errors, CI logs and the store."""
+        return self._secrets.text(self._redactor.text(text))
+
+    def _as_recorded(self, path: str, body: bytes, recording: Recording) -> Iterator[tuple[str, bytes]]:
+        """The request as it would be stored now, and as it would be in a masked tape.
+
+        A recording from an older version, or from other settings, may have some of its credentials whole.
+        """
+        found = self._redactor.credentials_in(b"%b %b" % (path.encode(), body))
+        absent = [secret for secret in found if not recording.holds(secret)]
+        for secrets in dict.fromkeys([tuple(found), tuple(absent), ()]):
+            masked = _masked(redactor_of(secrets), path, body) if secrets else (path, body)
+            yield masked
+            for redactor in (self._redactor.configured, self._secrets) if recording.has_masks else ():
+                yield (masked := _masked(redactor, *masked))
+
+
+def _masked(redactor: Redactor, path: str, body: bytes) -> tuple[str, bytes]:
+    return redactor.path(path), redactor.body(body)

@@ -1,4 +1,0 @@
-"""What is stored of experiments."""
-
-TABLES = ""
-INDEXES = ""

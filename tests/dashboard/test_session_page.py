@@ -2,13 +2,15 @@ import base64
 import json
 import random
 import re
+import shlex
 import struct
+import sys
 import threading
 import zlib
 
 from playwright.sync_api import expect
 
-from tests.support import Agent, Call, Raw, Say, Tokens, in_order, wait_for, weather
+from tests.support import Call, Raw, Say, Tokens, in_order, steptape, wait_for, weather
 from tests.support.dashboard import HOSTILE, choose, serious_violations
 
 FITS_ITS_PLACE = """() => {
@@ -497,11 +499,18 @@ def test_fork_follow_it_live_and_compare(server, visit):
     page = visit(f"sessions/{last.session}?step={last.step}&view=fork")
     page.get_by_label("System prompt").fill("Be grumpy.")
     page.get_by_role("button", name="Create fork").click()
-    command = page.locator(".command pre").first.inner_text()
-    base = re.fullmatch(r"OPENAI_BASE_URL=(\S+)/openai/v1 \\\npython agent.py", command)[1]
+    command = shlex.split(page.locator(".command pre").first.inner_text())
+    flags = ["--at", "2", "--system", "Be grumpy.", "--url", server.url, "--"]
+    assert command == ["steptape", "fork", last.session, *flags, "python", "agent.py"]
 
     server.provider.script = lambda asked: Say(f"Told to: {asked.system}")
-    Agent(base, tools=[weather.get_weather], system="Be brief.").run("Fork me")
+    app = (
+        "import os; from tests.support import Agent, weather\n"
+        "url = os.environ['STEPTAPE_RUN_URL']\n"
+        "Agent(url, tools=[weather.get_weather], system='Be brief.').run('Fork me')"
+    )
+    for _ in range(2):
+        assert "2 served, 1 live" in steptape(*command[1:-2], sys.executable, "-c", app).stderr
     expect(page.locator(".step")).to_contain_text(["replayed", "replayed", "Told to: Be grumpy."])
 
     page.locator(".session-head").get_by_role("link", name="Compare").click()

@@ -64,7 +64,7 @@ def test_a_miss_or_an_unused_step_fails_a_program_that_passed(shared, chat, line
 
 def test_a_failed_replay_of_last_names_the_recording_to_try_again(shared, chat):
     done = shared.cli("replay", "last", "--", *APP, input="other\n")
-    assert f"To try again, replay {chat}." in done.stderr
+    assert f"To try again, name {chat} or last-recording." in done.stderr
 
 
 def test_drift_is_reported_and_the_programs_exit_code_is_kept(shared, chat):

@@ -124,7 +124,7 @@ BAD = {
     "UTF-8 text": TAPE.decode().encode("utf-16"),
     "is not UTF-8": TAPE.replace("°".encode(), b"\xb0"),
     "git lfs pull": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n",
-    "version 3.*upgrade": TAPE.replace(b"tape 2", b"tape 3"),
+    "version 4.*upgrade": TAPE.replace(b"tape 3", b"tape 4"),
     r"line \d+.*merge conflict": TAPE.replace(b"[step 1]", b"<<<<<<< HEAD\n[step 1]"),
     "control character": TAPE.replace(b"a coat", b"a\x00coat"),
     "holds one session": TAPE + TAPE,

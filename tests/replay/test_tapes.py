@@ -132,7 +132,7 @@ def test_the_routes_take_and_give_plain_bytes(shared):
     tape = httpx.get(f"{shared.url}/api/sessions/{record(shared)[0]}/tape")
     assert (tape.headers["content-type"], tape.text[:16]) == (
         "text/plain; charset=utf-8",
-        "steptape tape 2\n",
+        "steptape tape 3\n",
     )
     assert list(httpx.post(f"{shared.url}/api/tapes", content=tape.content).json()) == ["session"]
 

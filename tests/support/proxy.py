@@ -26,7 +26,7 @@ def free_port():
 def steptape(*arguments, **options):
     """Run a command to its end. Gives `.returncode`, `.stdout` and `.stderr`."""
     command = [*STEPTAPE, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=100, **options)
+    return subprocess.run(command, capture_output=True, encoding="utf-8", **{"timeout": 100} | options)
 
 
 class Proxy:

@@ -138,14 +138,14 @@ def _fields(run: Run, step: StepRecord) -> Iterator[_Field]:
 
 
 def _input(step: StepRecord, field: _Field) -> Children:
-    """Both forms use the same ids, under which Dash remembers what was typed until the tab is closed."""
+    """Both forms use the same ids, under which Dash remembers what was typed until the page is closed."""
     props: dict[str, Any] = {
         "id": {"edit": field.name, "step": step.id},
         "value": field.recorded,
         "label": field.label,
         "spellCheck": False,
         "persistence": True,
-        "persistence_type": "session",
+        "persistence_type": "memory",
     }
     return (
         dmc.TextInput(**props)

@@ -17,7 +17,7 @@ def estimate(subjects: Sequence[Subject], repeat: int, max_cost: float) -> str:
     times = f", {repeat} times each" if repeat > 1 else ""
     text = f"estimated cost: {output.money(total)} for {output.count(len(costs), 'session')}{times}"
     text += f", without {unknown:,} whose cost is unknown" if unknown else ""
-    short = ", so some sessions may go untried" if total > max_cost else ""
+    short = ", so some sessions may go untried" * (total > max_cost)
     return f"{text}. It stops at {output.money(max_cost)}{short}."
 
 
@@ -30,7 +30,7 @@ def lines(experiment_id: str, trials: Sequence[TrialRecord], cost_usd: float, re
     summary = summary_of(trials)
     counts = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in summary.counts.items())
     found = [
-        f"Experiment {experiment_id} on {output.count(len(trials), 'session')} cost {output.money(cost_usd)}.",
+        f"Experiment {experiment_id}: {output.count(len(trials), 'session')}, {output.money(cost_usd)} spent",
         counts,
         _shift("Pass rate", summary.pass_rate, "{:.0%}".format),
         _shift("Mean cost", summary.cost_usd, output.money),

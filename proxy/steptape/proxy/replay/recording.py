@@ -123,6 +123,10 @@ class Recording:
 
     def nearest(self, forms: Sequence[Keyed], served: Container[str]) -> tuple[Keyed, Entry | None]:
         """Of several forms of one request, the one that comes nearest to an entry, and that entry."""
+        for asked in forms:
+            for entry in self.with_conversation(asked):
+                if entry.step.id not in served:
+                    return asked, entry
         ranks = [
             (matching.distance(entry.compared, asked.compared), entry.step.id in served, position, -number)
             for number, asked in enumerate(forms)

@@ -1,19 +1,15 @@
 """Every metric over real runs of an agent, and where people see the monitors."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
-from gzip import decompress
 
 import pytest
 
-from steptape.tracer.records import new_id
 from tests.monitors.driving import alerts, by_hand, evaluate
-from tests.support import Provider, Proxy, Raw
-from tests.support.corpus import SHARED
+from tests.support import Provider, Proxy
 from tests.support.dashboard import HOSTILE, page_text
+from tests.support.runs import airline, needs_runs, play, replies, script
 
-RUNS_FILE = SHARED / "runs" / "airline.jsonl.gz"
-pytestmark = pytest.mark.skipif(not RUNS_FILE.exists(), reason="the runs are not beside the repository")
+pytestmark = needs_runs
 
 MONITORS = [
     {"name": "provider", "metric": "error_rate", "above": 0.01},
@@ -26,35 +22,17 @@ MONITORS = [
 
 @pytest.fixture(scope="module")
 def runs():
-    return [json.loads(line) for line in decompress(RUNS_FILE.read_bytes()).splitlines()[::10]]
-
-
-def replies(run):
-    return [at for at, message in enumerate(run["messages"]) if message["role"] == "assistant"]
+    return airline()[::10]
 
 
 @pytest.fixture(scope="module")
-def proxy(runs, tmp_path_factory):
-    def answer(asked):
-        message = runs[int(asked.headers["x-run"])]["messages"][len(asked.json["messages"])]
-        usage = {"prompt_tokens": 1000, "completion_tokens": 0}
-        reply = {"id": new_id(), "model": "m", "choices": [{"index": 0, "message": message}], "usage": usage}
-        return Raw([json.dumps(reply).encode()])
-
-    def play(number, run):
-        headers = {"x-run": str(number), "x-steptape-user": f"trial-{run['trial']}"}
-        for at in replies(run):
-            body = {"model": "m", "messages": run["messages"][:at]}
-            reply = proxy.http.post("/openai/v1/chat/completions", json=body, headers=headers)
-        session = reply.raise_for_status().headers["x-steptape-session"]
-        proxy.api.call("POST", "/api/scores", {"session": session, "name": "reward", "value": run["reward"]})
-
+def proxy(tmp_path_factory):
+    answer = script(lambda asked: {"prompt_tokens": 1000, "completion_tokens": 0})
     settings = {"monitors": MONITORS, "prices": {"m": {"input": 10, "output": 10}}}
     with pytest.MonkeyPatch.context() as patch, Provider(answer) as provider:
         by_hand(patch)
         with Proxy(tmp_path_factory.mktemp("runs"), provider, settings) as proxy:
-            with ThreadPoolExecutor(4) as agents:
-                list(agents.map(play, range(len(runs)), runs))
+            play([proxy], range(0, 200, 10))
             evaluate(proxy)
             yield proxy
 

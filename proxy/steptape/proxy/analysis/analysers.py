@@ -8,4 +8,4 @@ from steptape.tracer.store.analysis.work import Analyser
 
 
 def analysers(pricer: Pricer, upstreams: Upstreams) -> list[Analyser]:
-    return [Prompts(), CacheLosses()]
+    return [Prompts(), CacheLosses(pricer, upstreams.provider_of)]

@@ -91,10 +91,7 @@ class Experiments:
         """As if the step used the same tokens again."""
         if not (model and step.usage):
             return step.as_live().cost_usd
-        try:
-            provider = self._upstreams.find(step.upstream or "", {}).provider
-        except NotFoundError:
-            provider = step.upstream
+        provider = self._upstreams.provider_of(step.upstream or "")
         return self._pricer.cost(step.usage, model=model, provider=provider, at=time.time())
 
 

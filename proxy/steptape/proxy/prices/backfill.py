@@ -13,7 +13,6 @@ from steptape.proxy.faults import Faults
 from steptape.proxy.relay.upstreams import Upstreams
 from steptape.proxy.sessions.service import Sessions
 from steptape.proxy.store_reader import StoreReader
-from steptape.tracer.errors import NotFoundError
 from steptape.tracer.pricing import Pricer, Provider
 from steptape.tracer.records import Cost, StepRecord
 from steptape.tracer.store import unpriced
@@ -83,12 +82,9 @@ class Backfill:
         return await self._reader.run_slow(price)
 
     def _provider(self, step: StepRecord, run_urls: Mapping[str, str]) -> Provider:
-        """An upstream that has left the settings is priced by its name, like any unknown one."""
-        try:
-            path = step.exchange.path if step.exchange else ""
-            return self._upstreams.find(step.upstream or "", run_urls, path).provider
-        except NotFoundError:
-            return step.upstream
+        return self._upstreams.provider_of(
+            step.upstream or "", run_urls, step.exchange.path if step.exchange else ""
+        )
 
     async def _record(self, steps: Sequence[StepRecord], found: Mapping[str, Cost]) -> list[float]:
         """The store says which steps were still unpriced, so two passes at once charge each step once."""

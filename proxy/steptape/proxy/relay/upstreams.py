@@ -25,7 +25,7 @@ from steptape.tracer.errors import (
     UpstreamTimeoutError,
 )
 from steptape.tracer.masking.redactor import MASK
-from steptape.tracer.pricing import Endpoint
+from steptape.tracer.pricing import Endpoint, Provider
 from steptape.tracer.records import Headers
 
 BUILT_IN_URLS: Mapping[str, str] = {
@@ -97,6 +97,13 @@ class Upstreams:
             f"Steptape has no upstream named {name!r}. It knows: {', '.join(self.names)}. "
             + (hint or "Add one with --upstream NAME=URL, or under [upstreams] in steptape.toml.")
         )
+
+    def provider_of(self, name: str, run_urls: Mapping[str, str] = {}, path: str = "/") -> Provider:
+        """Whose prices a stored step has. An upstream that has left the settings goes by its name."""
+        try:
+            return self.find(name, run_urls, path).provider
+        except NotFoundError:
+            return name
 
     async def open(
         self, target: Target, method: str, path: str, headers: Iterable[tuple[str, str]], body: bytes

@@ -13,8 +13,8 @@ from steptape.tracer.errors import UnreadableError
 from steptape.tracer.hashing import short_hash
 from steptape.tracer.masking.finder import MASK
 from steptape.tracer.problems.gist import gist_of
-from steptape.tracer.problems.templates import key_of, template_of
 from steptape.tracer.variation import MARK
+from steptape.tracer.variation.errors import key_of, template_of
 
 ProblemKind = Literal["model_error", "tool_error", "loop", "denied", "budget"]
 KINDS: tuple[ProblemKind, ...] = get_args(ProblemKind)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from steptape.tracer.store.database import Transaction
 
-SOURCES = ("steps", "releases", "alerts")
+SOURCES = ("steps", "releases", "alerts", "agent_names")
 """The tables whose rows are analysed."""
 
 

@@ -14,7 +14,6 @@ from xxhash import xxh3_64_hexdigest
 from steptape.tracer.errors import ConfigError
 from steptape.tracer.records import new_id
 from steptape.tracer.store import backlog
-from steptape.tracer.store.analysis import cache, problems, prompts
 from steptape.tracer.store.base import Dialect
 from steptape.tracer.store.chains import decode_exchange, unpack
 from steptape.tracer.store.database import Database, Transaction, placeholders, storable, text_list
@@ -145,6 +144,22 @@ CREATE TABLE internal.experiments (
 CREATE TABLE internal.trials (
     session_id TEXT NOT NULL, seq BIGINT NOT NULL, experiment_id TEXT, outcome TEXT, record BYTEA
 );
+CREATE TABLE internal.occurrences (
+    session_id TEXT NOT NULL, seq BIGINT NOT NULL, step_id TEXT NOT NULL, position INTEGER NOT NULL,
+    problem_id TEXT NOT NULL, kind TEXT NOT NULL, tool_name TEXT, title TEXT NOT NULL,
+    occurred_at FLOAT8 NOT NULL, evidence INTEGER NOT NULL, imported BOOLEAN NOT NULL
+);
+CREATE TABLE internal.prompts (
+    id TEXT NOT NULL, agent TEXT NOT NULL, template TEXT NOT NULL {zstd}, first_at FLOAT8 NOT NULL,
+    last_at FLOAT8 NOT NULL, sessions INTEGER NOT NULL, variants INTEGER NOT NULL
+);
+CREATE TABLE internal.step_prompts (
+    session_id TEXT NOT NULL, seq BIGINT NOT NULL, prompt_id TEXT NOT NULL, started_at FLOAT8 NOT NULL
+);
+CREATE TABLE internal.cache_misses (
+    session_id TEXT NOT NULL, seq BIGINT NOT NULL, started_at FLOAT8 NOT NULL, cause TEXT NOT NULL,
+    lost_tokens BIGINT NOT NULL, lost_usd FLOAT8, what TEXT NOT NULL, advice TEXT NOT NULL, excerpt TEXT
+);
 CREATE TABLE internal.backlog (seq BIGINT NOT NULL, source TEXT NOT NULL);
 CREATE TABLE internal.analysis (revision BIGINT NOT NULL, holder TEXT NOT NULL, renewed_at FLOAT8 NOT NULL);
 INSERT INTO internal.analysis VALUES (0, '', 0)
@@ -155,11 +170,17 @@ CREATE INDEX ON internal.scores (created_at);
 CREATE INDEX ON internal.steps (experiment) WHERE experiment IS NOT NULL;
 CREATE INDEX ON internal.trials (session_id);
 CREATE INDEX ON internal.trials (experiment_id);
+CREATE INDEX ON internal.occurrences (session_id);
+CREATE INDEX ON internal.occurrences (seq);
+CREATE INDEX ON internal.occurrences (problem_id, occurred_at);
+CREATE INDEX ON internal.prompts (id);
+CREATE INDEX ON internal.prompts USING hash (agent);
+CREATE INDEX ON internal.step_prompts (session_id, seq);
+CREATE INDEX ON internal.step_prompts (prompt_id);
+CREATE INDEX ON internal.cache_misses (session_id, seq);
+CREATE INDEX ON internal.cache_misses (started_at);
 CREATE INDEX ON internal.backlog (seq)
 """
-_DRAFTS = (problems, prompts, cache)
-_FOURTH_TABLES = ";".join([_FOURTH_TABLES, *[m.TABLES for m in _DRAFTS if m.TABLES]])
-_FOURTH_INDEXES = ";".join([_FOURTH_INDEXES, *[m.INDEXES for m in _DRAFTS if m.INDEXES]])
 _STEPS_PER_UPDATE = 5000
 
 MIGRATIONS = (
@@ -170,7 +191,10 @@ MIGRATIONS = (
     },
     {"duckdb": _SECOND_TABLES, "postgresql": _SECOND_TABLES},
     {"duckdb": _THIRD_TABLES, "postgresql": f"{_THIRD_TABLES};{_THIRD_INDEXES}"},
-    {"duckdb": _FOURTH_TABLES, "postgresql": f"{_FOURTH_TABLES};{_FOURTH_INDEXES}"},
+    {
+        "duckdb": _FOURTH_TABLES.format(zstd="USING COMPRESSION zstd"),
+        "postgresql": f"{_FOURTH_TABLES.format(zstd='')};{_FOURTH_INDEXES}",
+    },
 )
 """Only ever add to the end: a store's version is the number of these that it has had."""
 

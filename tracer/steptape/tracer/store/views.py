@@ -23,6 +23,7 @@ PUBLIC_VIEWS = (
     "prompts",
     "problems",
     "problem_steps",
+    "cache_losses",
 )
 
 IDLE_SECONDS = 600
@@ -73,7 +74,7 @@ def _views(dialect: Dialect) -> dict[str, str]:
         "internal.session_tags": _session_tags(dialect),
         "internal.stops": stops.view(dialect),
         "internal.session_scores": _SESSION_SCORES,
-        **derived.views(dialect),
+        **derived.VIEWS,
         "steps": _STEPS,
         "tool_calls": _TOOL_CALLS,
         "sessions": _sessions(dialect),

@@ -1,22 +1,52 @@
 """Cache losses, in the store."""
 
-from collections.abc import Sequence
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterator, Sequence
 
-from steptape.tracer.store.analysis.work import Changes, Work
-from steptape.tracer.store.base import Dialect
-from steptape.tracer.store.database import Transaction, delete_rows
+from msgspec.structs import replace
 
-TABLES = """
-CREATE TABLE internal.cache_misses (
-    session_id TEXT NOT NULL, seq BIGINT NOT NULL, cause TEXT NOT NULL, lost_usd FLOAT8
+from steptape.tracer.bill import Bill, Item
+from steptape.tracer.caching.misses import LEAST_TOKENS, Call, Miss, miss_of
+from steptape.tracer.caching.rules import UNLISTED, Rule, rule_for
+from steptape.tracer.conversation import Usage
+from steptape.tracer.formats.cache_marks import marks_of
+from steptape.tracer.pricing import Pricer, Provider
+from steptape.tracer.store.analysis.requests import Sent
+from steptape.tracer.store.analysis.work import Changes, Step, Work, steps_where
+from steptape.tracer.store.backlog import among
+from steptape.tracer.store.database import (
+    Transaction,
+    appended_after,
+    delete_rows,
+    placeholders,
+    storable,
+    timestamp,
 )
-"""
-INDEXES = "CREATE INDEX ON internal.cache_misses (session_id)"
-TABLE_NAMES = ("cache_misses",)
 
+ACROSS_SESSIONS_S = 3600
+"""A conversation's first call is compared with another's that began at most this long before."""
+_STEPS_KEPT, _SENDERS_KEPT, _OPENINGS_KEPT = 5000, 2000, 16
+_READ_AT_ONCE = 32
+_COLUMNS = (
+    "session_id",
+    "seq",
+    "started_at",
+    "cause",
+    "lost_tokens",
+    "lost_usd",
+    "what",
+    "advice",
+    "excerpt",
+)
 
-def views(dialect: Dialect) -> dict[str, str]:
-    return {}
+VIEWS = {
+    "cache_losses": f"""
+    SELECT m.session_id, s.id AS step_id, {timestamp("m.started_at")} AS started_at,
+        coalesce(n.name, s.agent) AS agent, m.cause, m.lost_tokens, m.lost_usd, m.what, m.advice, m.excerpt
+    FROM internal.cache_misses m JOIN internal.steps s ON s.session_id = m.session_id AND s.seq = m.seq
+    LEFT JOIN internal.last_agent_names n ON n.session_id = s.session_id AND n.agent_id = s.agent_id
+    """
+}
 
 
 def forget(transaction: Transaction, session_ids: Sequence[str]) -> None:
@@ -24,5 +54,170 @@ def forget(transaction: Transaction, session_ids: Sequence[str]) -> None:
 
 
 class CacheLosses:
+    """Most calls are cleared by their token counts alone. Only the others have their requests read."""
+
+    def __init__(self, pricer: Pricer, provider_of: Callable[[str], Provider]) -> None:
+        """`provider_of` takes an upstream's name."""
+        self._pricer, self._provider_of = pricer, provider_of
+        self._steps: OrderedDict[str | None, Step] = OrderedDict()
+        self._openings: OrderedDict[tuple[object, ...], deque[Step]] = OrderedDict()
+
     def analyse(self, work: Work) -> Changes | None:
+        steps = work.model_calls()
+        pairs = [
+            (earlier, step, rule)
+            for earlier, step in self._with_earlier(work.snapshot, steps + _stored_too_early(work, steps))
+            if (rule := _suspect(earlier, step))
+        ]
+        pairs.sort(key=lambda pair: (pair[1].session_id, pair[1].seq))  # A chain is unpacked in order.
+        rows = [
+            row
+            for start in range(0, len(pairs), _READ_AT_ONCE)
+            for row in self._losses(work, pairs[start : start + _READ_AT_ONCE])
+        ]
+        return (lambda transaction: transaction.insert("cache_misses", _COLUMNS, rows)) if rows else None
+
+    def _with_earlier(self, snapshot: Transaction, steps: Sequence[Step]) -> Iterator[tuple[Step, Step]]:
+        steps = [step for step in steps if _is_measured(step)]
+        known = {step.id: step for step in steps}
+        unclear = [step for step in steps if _unread(step, step) >= LEAST_TOKENS]
+        lacking = [it for it in unclear if it.previous_step_id and it.previous_step_id not in known]
+        found = {it.previous_step_id: self._steps.get(it.previous_step_id) for it in lacking}
+        if lacking := [step for step in lacking if not found[step.previous_step_id]]:
+            sessions, ids = [it.session_id for it in lacking], [it.previous_step_id for it in lacking]
+            where = f"session_id IN ({placeholders(sessions)}) AND id IN ({placeholders(ids)})"
+            found |= {step.id: step for step in steps_where(snapshot, where, [*sessions, *ids])}
+        for step in steps:
+            self._steps[step.id] = step
+            if step.previous_step_id is None:
+                earlier = self._earlier_opening(snapshot, step)
+            else:
+                earlier = known.get(step.previous_step_id) or found.get(step.previous_step_id)
+            if earlier and _is_measured(earlier):
+                yield earlier, step
+        while len(self._steps) > _STEPS_KEPT:
+            self._steps.popitem(last=False)
+
+    def _earlier_opening(self, snapshot: Transaction, step: Step) -> Step | None:
+        """Of those that the provider had answered by then, the latest with this prompt, or the likeliest."""
+        rule = rule_for(step.model)
+        if not (rule and step.key_hash and (step.input_tokens or 0) >= rule.min_tokens):
+            return None
+        sender = (step.key_hash, step.upstream, step.model, step.agent)
+        key = (*sender, step.started_at // ACROSS_SESSIONS_S)  # Old steps and new ones are analysed in turns.
+        if key not in self._openings:
+            self._openings[key] = deque(_openings_before(snapshot, step), _OPENINGS_KEPT)
+            if len(self._openings) > _SENDERS_KEPT:
+                self._openings.popitem(last=False)
+        others = [
+            it for it in self._openings[key] if 0 <= step.started_at - _ended_at(it) <= ACROSS_SESSIONS_S
+        ]
+        self._openings[key].append(step)
+        size = step.system_tokens or 0
+
+        def rank(other: Step) -> tuple[bool, bool, float]:
+            is_near = abs((other.system_tokens or 0) - size) <= size / 5
+            return other.prompt_hash == step.prompt_hash, is_near, _ended_at(other)
+
+        return max(others, key=rank, default=None)
+
+    def _losses(self, work: Work, pairs: Sequence[tuple[Step, Step, Rule]]) -> Iterator[list[object]]:
+        steps = {step.seq: step for pair in pairs for step in pair[:2]}
+        calls = {sent.seq: _call(steps[sent.seq], sent) for sent in work.requests.of(work.snapshot, steps)}
+        for earlier, step, rule in pairs:
+            if earlier.seq in calls and step.seq in calls:
+                call, is_one = calls[step.seq], step.previous_step_id is not None
+                if miss := miss_of(calls[earlier.seq], call, rule, is_one_conversation=is_one):
+                    figures = [step.session_id, step.seq, step.started_at, miss.cause, miss.tokens]
+                    yield storable(
+                        [*figures, self._lost_usd(step, call, miss), miss.what, miss.advice, miss.excerpt]
+                    )
+
+    def _lost_usd(self, step: Step, call: Call, miss: Miss) -> float | None:
+        """What was written to the cache again would not have been."""
+        paid = Usage(
+            input_tokens=call.input_tokens,
+            cache_read_tokens=call.read_tokens,
+            cache_write_tokens=call.written_tokens,
+        )
+        hit = replace(
+            paid,
+            cache_read_tokens=call.read_tokens + miss.tokens,
+            cache_write_tokens=max(call.written_tokens - miss.tokens, 0),
+        )
+        unit = {3600: "cache_write_1h_tokens", 12 * 3600: "cache_write_12h_tokens"}.get(
+            call.marks.lifetime_s or 0
+        )
+        names, provider = [step.model, call.request.model], self._provider_of(step.upstream or "")
+        dear, cheap = (
+            self._pricer.price(
+                Bill((Item(usage, {unit: usage.cache_write_tokens or 0} if unit else {}),)),
+                names,
+                provider,
+                step.started_at,
+            )
+            for usage in (paid, hit)
+        )
+        return max(dear.usd - cheap.usd, 0) if dear and cheap else None
+
+
+def _is_measured(step: Step) -> bool:
+    return step.status == "ok" and bool(step.input_tokens) and not (step.usage_estimated or step.replayed)
+
+
+def _ended_at(step: Step) -> float:
+    return step.started_at + (step.latency_ms or 0) / 1000
+
+
+def _unread(earlier: Step, step: Step) -> int:
+    return min(earlier.input_tokens or 0, step.input_tokens or 0) - (step.cache_read_tokens or 0)
+
+
+def _suspect(earlier: Step, step: Step) -> Rule | None:
+    """The rule to judge it by, unless the counts clear it. Another key may have another account's cache."""
+    has_cache = any(it.cache_read_tokens or it.cache_write_tokens for it in (earlier, step))
+    rule = rule_for(step.model) or (UNLISTED if has_cache else None)
+    if rule is None or (rule.reports_zero and step.cache_read_tokens is None and not has_cache):
         return None
+    is_same_account = (earlier.key_hash, earlier.upstream) == (step.key_hash, step.upstream)
+    is_large = min(earlier.input_tokens or 0, step.input_tokens or 0) >= rule.min_tokens
+    return rule if is_same_account and is_large and _unread(earlier, step) >= LEAST_TOKENS else None
+
+
+def _call(step: Step, sent: Sent) -> Call:
+    return Call(
+        request=sent.request,
+        marks=marks_of(sent.document),
+        model=step.model,
+        started_at=step.started_at,
+        ended_at=_ended_at(step),
+        input_tokens=step.input_tokens or 0,
+        read_tokens=step.cache_read_tokens or 0,
+        written_tokens=step.cache_write_tokens or 0,
+    )
+
+
+def _openings_before(snapshot: Transaction, step: Step) -> list[Step]:
+    since = step.started_at - ACROSS_SESSIONS_S
+    sql = (
+        f"SELECT seq FROM internal.steps WHERE {appended_after(since)} AND seq < ? AND started_at >= ?"
+        " AND previous_step_id IS NULL AND kind = 'model' AND status = 'ok' AND NOT replayed"
+        " AND key_hash = ? AND upstream = ? AND model = ? AND agent = ?"
+        f" ORDER BY seq DESC LIMIT {_OPENINGS_KEPT}"
+    )
+    found = snapshot.execute(sql, [step.seq, since, step.key_hash, step.upstream, step.model, step.agent])
+    return steps_where(snapshot, among([seq for (seq,) in found])) if found else []
+
+
+def _stored_too_early(work: Work, steps: Sequence[Step]) -> list[Step]:
+    """Another proxy may have stored, and had analysed, the step that continues one of these."""
+    if not (work.is_shared and steps):
+        return []
+    sessions, ids = list({step.session_id for step in steps}), [step.id for step in steps]
+    where = (
+        f"session_id IN ({placeholders(sessions)}) AND previous_step_id IN ({placeholders(ids)})"
+        " AND NOT EXISTS (SELECT 1 FROM internal.backlog b WHERE b.seq = steps.seq)"
+        " AND NOT EXISTS (SELECT 1 FROM internal.cache_misses m"
+        " WHERE m.session_id = steps.session_id AND m.seq = steps.seq)"
+    )
+    return steps_where(work.snapshot, where, [*sessions, *ids])

@@ -3,14 +3,10 @@
 from collections.abc import Sequence
 
 from steptape.tracer.store.analysis import cache, problems, prompts
-from steptape.tracer.store.base import Dialect
 from steptape.tracer.store.database import Transaction
 
-TABLE_NAMES = (*problems.TABLE_NAMES, *prompts.TABLE_NAMES, *cache.TABLE_NAMES)
-
-
-def views(dialect: Dialect) -> dict[str, str]:
-    return problems.views(dialect) | prompts.views(dialect) | cache.views(dialect)
+TABLE_NAMES = ("occurrences", "prompts", "step_prompts", "cache_misses")
+VIEWS = problems.VIEWS | prompts.VIEWS | cache.VIEWS
 
 
 def forget(transaction: Transaction, session_ids: Sequence[str]) -> None:

@@ -36,7 +36,6 @@ class Failure(Struct, frozen=True):
 
 
 def failures_in(work: Work) -> list[Failure]:
-    """Those of production: replays, forks and experiments are someone's trials."""
     snapshot, steps = work.snapshot, [step for step in work.steps if not (step.replayed or step.experiment)]
     found = list(_tool_errors(snapshot, [step.seq for step in steps if step.kind != "other"]))
     found += _denied_calls(snapshot, [step.seq for step in steps if step.call_count])
@@ -51,8 +50,7 @@ def failures_in(work: Work) -> list[Failure]:
     found += _failed_steps(snapshot, failed)
     found += _denied_holds(snapshot, work.seqs.get("releases", ()))
     found += _loops(snapshot, work.seqs.get("alerts", ()))
-    trials = _trials(snapshot, list({failure.session_id for failure in found}))
-    return [failure for failure in found if failure.session_id not in trials]
+    return work.in_production(found)
 
 
 def _tool_errors(snapshot: Transaction, seqs: Sequence[int]) -> Iterator[Failure]:
@@ -147,11 +145,3 @@ def _loops(snapshot: Transaction, seqs: Sequence[int]) -> Iterator[Failure]:
         words = set(message.replace(",", " ").split())
         for *place, name in ([call for call in calls if call[-1] in words] or calls)[:1]:
             yield _failure([*place, LOOP, created_at], DECIDED, causes.loop(name, rule))
-
-
-def _trials(snapshot: Transaction, session_ids: Sequence[str]) -> set[str]:
-    sql = (
-        f"SELECT session_id FROM internal.labels WHERE session_id IN ({placeholders(session_ids)})"
-        " AND (replay_of IS NOT NULL OR experiment IS NOT NULL)"
-    )
-    return {session_id for (session_id,) in snapshot.execute(sql, session_ids)} if session_ids else set()

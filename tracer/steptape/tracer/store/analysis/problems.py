@@ -8,22 +8,7 @@ from msgspec import Struct
 from steptape.tracer.store.analysis.failures import Failure, failures_in
 from steptape.tracer.store.analysis.work import Changes, Work
 from steptape.tracer.store.backlog import among
-from steptape.tracer.store.base import Dialect
 from steptape.tracer.store.database import Transaction, delete_rows, placeholders, storable, timestamp
-
-TABLES = """
-CREATE TABLE internal.occurrences (
-    session_id TEXT NOT NULL, seq BIGINT NOT NULL, step_id TEXT NOT NULL, position INTEGER NOT NULL,
-    problem_id TEXT NOT NULL, kind TEXT NOT NULL, tool_name TEXT, title TEXT NOT NULL,
-    occurred_at FLOAT8 NOT NULL, evidence INTEGER NOT NULL, imported BOOLEAN NOT NULL
-)
-"""
-INDEXES = """
-CREATE INDEX ON internal.occurrences (session_id);
-CREATE INDEX ON internal.occurrences (seq);
-CREATE INDEX ON internal.occurrences (problem_id, occurred_at)
-"""
-TABLE_NAMES = ("occurrences",)
 
 NEWS_SECONDS = 3600
 """An older failure, such as one from before an upgrade, raises no alert."""
@@ -33,21 +18,6 @@ _COLUMNS = (
     *("session_id", "seq", "step_id", "position", "occurred_at", "evidence", "imported"),
     *("problem_id", "kind", "tool_name", "title"),
 )
-
-
-def views(dialect: Dialect) -> dict[str, str]:
-    return {
-        "internal.last_problem_statuses": (
-            "SELECT DISTINCT ON (problem_id) problem_id, status, created_at FROM internal.problem_statuses"
-            " ORDER BY problem_id, seq DESC"
-        ),
-        "problems": f"""
-        SELECT id, kind, tool_name, title, status, {timestamp("first_seen")} AS first_seen,
-            {timestamp("last_seen")} AS last_seen, sessions, occurrences, cost_usd, reopened
-        FROM ({totals()}) totals
-        """,
-        "problem_steps": "SELECT problem_id, session_id, step_id FROM internal.occurrences",
-    }
 
 
 def totals(counted: str = "true", chosen: str = "true") -> str:
@@ -70,6 +40,20 @@ def totals(counted: str = "true", chosen: str = "true") -> str:
         GROUP BY o.problem_id
     ) o LEFT JOIN internal.last_problem_statuses m ON m.problem_id = o.id
     """
+
+
+VIEWS = {
+    "internal.last_problem_statuses": (
+        "SELECT DISTINCT ON (problem_id) problem_id, status, created_at FROM internal.problem_statuses"
+        " ORDER BY problem_id, seq DESC"
+    ),
+    "problems": f"""
+    SELECT id, kind, tool_name, title, status, {timestamp("first_seen")} AS first_seen,
+        {timestamp("last_seen")} AS last_seen, sessions, occurrences, cost_usd, reopened
+    FROM ({totals()}) totals
+    """,
+    "problem_steps": "SELECT problem_id, session_id, step_id FROM internal.occurrences",
+}
 
 
 def forget(transaction: Transaction, session_ids: Sequence[str]) -> None:

@@ -1,26 +1,223 @@
-"""Prompt versions, in the store."""
+"""Prompt versions, in the store.
 
-from collections.abc import Sequence
-
-from steptape.tracer.store.analysis.work import Changes, Work
-from steptape.tracer.store.base import Dialect
-from steptape.tracer.store.database import Transaction, delete_rows
-
-TABLES = """
-CREATE TABLE internal.step_prompts (session_id TEXT NOT NULL, seq BIGINT NOT NULL, prompt_id TEXT NOT NULL)
+All of a template's text is in each prompt of its version. So once the versions that no step has any more are
+gone, no template holds text that only a deleted session had.
 """
-INDEXES = "CREATE INDEX ON internal.step_prompts (session_id)"
-TABLE_NAMES = ("step_prompts",)
+
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from steptape.tracer.hashing import fingerprint
+from steptape.tracer.prompt_versions import MOST_CHARS, MOST_VERSIONS, Version, Versions
+from steptape.tracer.store.analysis.work import Changes, Step, Work, steps_where
+from steptape.tracer.store.backlog import among
+from steptape.tracer.store.database import Transaction, delete_rows, placeholders, storable, timestamp
+from steptape.tracer.variation.prompts import SHOWN, marked
+
+_T = TypeVar("_T")
+_REMEMBERED = 20_000
+_AGENTS_KEPT, _CHARS_KEPT = 1000, 4 * MOST_CHARS
+_READ_AT_ONCE = 100
+_FIELDS = ("id", "template", "first_at", "last_at", "sessions", "variants")
 
 
-def views(dialect: Dialect) -> dict[str, str]:
-    return {"prompts": "SELECT prompt_id AS id, NULL::TEXT AS agent FROM internal.step_prompts"}
+def shown(template: str) -> str:
+    """SQL for a stored template as people read it."""
+    for mark, text in SHOWN.items():
+        template = f"replace({template}, chr({ord(mark)}), '{text}')"
+    return template
+
+
+VIEWS = {
+    "prompts": f"""
+    SELECT p.id, p.agent, {shown("p.template")} AS template, {timestamp("u.first_seen")} AS first_seen,
+        {timestamp("u.last_seen")} AS last_seen, u.sessions, u.steps
+    FROM internal.prompts p JOIN (
+        SELECT prompt_id, min(started_at) AS first_seen, max(started_at) AS last_seen,
+            count(DISTINCT session_id) AS sessions, count(*) AS steps
+        FROM internal.step_prompts GROUP BY prompt_id
+    ) u ON u.prompt_id = p.id
+    """
+}
 
 
 def forget(transaction: Transaction, session_ids: Sequence[str]) -> None:
     delete_rows(transaction, "step_prompts", session_ids)
+    transaction.execute(
+        "DELETE FROM internal.prompts p"
+        " WHERE NOT EXISTS (SELECT 1 FROM internal.step_prompts u WHERE u.prompt_id = p.id)"
+    )
+
+
+class _Recent:
+    """It keeps no version alive, since templates can be large and their agent decides which to forget."""
+
+    def __init__(self) -> None:
+        self._found: OrderedDict[object, Callable[[], Version | None] | None] = OrderedDict()
+
+    def of(self, keys: Iterable[_T]) -> dict[_T, Version | None]:
+        """None stands for no prompt. A key that is unknown is left out."""
+        refs = {key: self._found[key] for key in keys if key in self._found}
+        return {key: ref and ref() for key, ref in refs.items() if ref is None or ref()}
+
+    def put(self, key: object, version: Version | None) -> None:
+        self._found[key] = weakref.ref(version.current) if version else None
+        if len(self._found) > _REMEMBERED:
+            self._found.popitem(last=False)
 
 
 class Prompts:
+    def __init__(self) -> None:
+        self._agents: OrderedDict[str, Versions] = OrderedDict()
+        self._by_hash, self._by_text = _Recent(), _Recent()
+        """By agent, with a step's `prompt_hash` or with the fingerprint of a marked prompt."""
+        self._changed: dict[Version, str] = {}
+
     def analyse(self, work: Work) -> Changes | None:
-        return None
+        renamed = _of_renamed_agents(work)
+        steps = sorted({*work.model_calls(), *renamed}, key=lambda step: step.seq)
+        names, placed = _names(work.snapshot, steps), list[tuple[Step, Version]]()
+        for start in range(0, len(steps), _READ_AT_ONCE):
+            some = {
+                it: names.get((it.session_id, it.agent_id), it.agent or "")
+                for it in steps[start : start + _READ_AT_ONCE]
+            }
+            placed += self._place(work, some)
+        changed, self._changed = self._changed, {}
+        versions = {version: agent for version, agent in changed.items() if version.is_changed}
+        rows = [(step.session_id, step.seq, version.current.id, step.started_at) for step, version in placed]
+        if not (rows or renamed):
+            return None
+        for version in versions:
+            version.is_changed = False
+
+        def write(transaction: Transaction) -> None:
+            if renamed:
+                transaction.execute(
+                    f"DELETE FROM internal.step_prompts WHERE {among([it.seq for it in renamed])}"
+                )
+            _write_versions(transaction, versions)
+            transaction.insert("step_prompts", ("session_id", "seq", "prompt_id", "started_at"), rows)
+
+        return write
+
+    def _place(self, work: Work, agents: dict[Step, str]) -> Iterator[tuple[Step, Version]]:
+        """A request is read only for a prompt that has not been seen."""
+        known = self._by_hash.of((agent, step.prompt_hash) for step, agent in agents.items())
+        unread = {(agents[it], it.prompt_hash): it.seq for it in reversed(agents)}
+        wanted = [seq for key, seq in unread.items() if key not in known]
+        requests = {
+            sent.seq: (sent.request.system, bool(sent.request.continues))
+            for sent in work.requests.of(work.snapshot, wanted)
+        }
+        for step, agent in agents.items():
+            key = agent, step.prompt_hash
+            if step.seq in requests:
+                system, continues = requests[step.seq]
+                if system.strip():
+                    known[key] = self._version_of(work.snapshot, agent, marked(system), step.started_at)
+                else:
+                    known[key] = self._held(work.snapshot, agent, step) if continues else None
+                self._by_hash.put(key, known[key])
+            if version := known.get(key):
+                version = version.current
+                version.use(step.session_id, step.started_at, is_opening=step.previous_step_id is None)
+                self._changed[version] = agent
+                yield step, version
+
+    def _version_of(self, snapshot: Transaction, agent: str, prompt: str, at: float) -> Version:
+        key = agent, fingerprint(prompt)
+        if version := self._by_text.of([key]).get(key):
+            return version
+        versions = self._versions(snapshot, agent)
+        if not (version := versions.find(own_id := versions.id_for(prompt))) and not versions.is_whole:
+            sql = f"SELECT {', '.join(_FIELDS)} FROM internal.prompts WHERE id = ?"
+            for row in snapshot.execute(sql, [own_id]):
+                versions.keep(version := Version(*row))
+        if version is None:
+            version, changed = versions.place(prompt, at)
+            self._changed |= dict.fromkeys(changed, agent)
+        self._by_text.put(key, version)
+        return version
+
+    def _held(self, snapshot: Transaction, agent: str, step: Step) -> Version | None:
+        """The provider holds the prompt of an earlier step."""
+        found = snapshot.execute(
+            "SELECT u.prompt_id FROM internal.step_prompts u JOIN internal.steps s USING (session_id, seq)"
+            " WHERE session_id = ? AND s.prompt_hash = ? LIMIT 1",
+            [step.session_id, step.prompt_hash],
+        )
+        return self._versions(snapshot, agent).find(found[0][0]) if found else None
+
+    def _versions(self, snapshot: Transaction, agent: str) -> Versions:
+        agents = self._agents
+        if agent not in agents:
+            while len(agents) >= _AGENTS_KEPT or sum(it.size for it in agents.values()) > _CHARS_KEPT:
+                agents.popitem(last=False)
+            agents[agent] = Versions(agent, _stored(snapshot, agent))
+        agents.move_to_end(agent)
+        return agents[agent]
+
+
+def _stored(snapshot: Transaction, agent: str) -> list[Version]:
+    """Those most likely to be used again come last."""
+    rows = snapshot.execute(
+        f"SELECT {', '.join(_FIELDS)} FROM (SELECT *, sum(length(template)) OVER likeliest AS size,"
+        " row_number() OVER likeliest AS place FROM internal.prompts WHERE agent = ?"
+        " WINDOW likeliest AS (ORDER BY sessions > 1 DESC, last_at DESC, id)) ranked"
+        f" WHERE place <= {MOST_VERSIONS} AND size <= {MOST_CHARS} ORDER BY place DESC",
+        [agent],
+    )
+    return [Version(*row) for row in rows]
+
+
+def _write_versions(transaction: Transaction, agents: dict[Version, str]) -> None:
+    if not agents:
+        return
+    ids = [version.id for version in agents]
+    transaction.execute(f"DELETE FROM internal.prompts WHERE id IN ({placeholders(ids)})", ids)
+    merged: dict[str, list[str]] = {}
+    for version in agents:
+        if version.merged_into:
+            merged.setdefault(version.current.id, []).append(version.id)
+    for kept, gone in merged.items():
+        sql = f"UPDATE internal.step_prompts SET prompt_id = ? WHERE prompt_id IN ({placeholders(gone)})"
+        transaction.execute(sql, [kept, *gone])
+    rows = {
+        it.id: storable([agent, *[getattr(it, name) for name in _FIELDS]])
+        for it, agent in agents.items()
+        if not it.merged_into
+    }
+    transaction.insert("prompts", ("agent", *_FIELDS), rows.values())
+
+
+def _names(snapshot: Transaction, steps: Sequence[Step]) -> dict[tuple[str, str | None], str]:
+    """Of the agents that were named after their first steps."""
+    ids = list({step.session_id for step in steps})
+    sql = "SELECT session_id, agent_id, name FROM internal.agent_names WHERE session_id IN ({}) ORDER BY seq"
+    found = snapshot.execute(sql.format(placeholders(ids)), ids) if ids else ()
+    return {(session_id, agent_id): name for session_id, agent_id, name in found}
+
+
+def _of_renamed_agents(work: Work) -> list[Step]:
+    """The steps that have a version under an agent's earlier name."""
+    if not (seqs := work.seqs.get("agent_names")):
+        return []
+    named = work.snapshot.execute(
+        f"SELECT session_id, agent_id, name FROM internal.agent_names WHERE {among(seqs)}"
+    )
+    ids, names = (
+        list({row[0] for row in named}),
+        {(session_id, agent_id): name for session_id, agent_id, name in named},
+    )
+    of_sessions = f"session_id IN ({placeholders(ids)})"
+    placed = work.snapshot.execute(
+        "SELECT u.seq, p.agent FROM internal.step_prompts u JOIN internal.prompts p ON p.id = u.prompt_id"
+        f" WHERE {of_sessions}",
+        ids,
+    )
+    agents = dict(placed)
+    steps = steps_where(work.snapshot, among(list(agents))) if agents else []
+    return [it for it in steps if names.get((it.session_id, it.agent_id), agents[it.seq]) != agents[it.seq]]

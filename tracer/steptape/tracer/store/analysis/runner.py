@@ -50,7 +50,9 @@ class Runner:
                 state = tuple(snapshot.execute(_STATE)[0])
                 if state != remembered:
                     self._analysers, self._requests = self._make_analysers(), Requests()
-                changes = self._analyse(snapshot, seqs)
+                changes = self._analyse(
+                    Work(snapshot, seqs, self._requests, database.dialect.name == "postgresql")
+                )
             self._commit(database, state, seqs, changes)
         except Exception as error:
             if state and not isinstance(error, UnavailableError):
@@ -63,8 +65,7 @@ class Runner:
         sql = f"SELECT 1 FROM internal.analysis WHERE holder <> ? AND renewed_at > {NOW} - {LEASE_SECONDS}"
         return bool(snapshot.execute(sql, [self._name]))
 
-    def _analyse(self, snapshot: Transaction, seqs: Mapping[str, Sequence[int]]) -> list[Changes]:
-        work = Work(snapshot, seqs, self._requests)
+    def _analyse(self, work: Work) -> list[Changes]:
         try:
             return [changes for analyser in self._analysers if (changes := analyser.analyse(work))]
         finally:

@@ -1,13 +1,13 @@
 """What an analyser is given, and what it gives back."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
 from steptape.tracer.store.analysis.requests import Requests
 from steptape.tracer.store.backlog import among
-from steptape.tracer.store.database import Transaction
+from steptape.tracer.store.database import Transaction, placeholders
 
 
 class Step(Struct, frozen=True, gc=False):
@@ -33,6 +33,7 @@ class Step(Struct, frozen=True, gc=False):
     imported: bool
     experiment: str | None
     input_tokens: int | None
+    system_tokens: int | None
     cache_read_tokens: int | None
     cache_write_tokens: int | None
     usage_estimated: bool
@@ -44,15 +45,43 @@ def steps_where(transaction: Transaction, where: str, parameters: Sequence[objec
     return [Step(*row) for row in transaction.execute(sql, parameters)]
 
 
+class _OfSession(Protocol):
+    @property
+    def session_id(self) -> str: ...
+
+
+_Row = TypeVar("_Row", bound=_OfSession)
+
+
 class Work:
     """Rows that no analyser has seen. Recent ones come first, so older ones may come in a later batch."""
 
-    def __init__(self, snapshot: Transaction, seqs: Mapping[str, Sequence[int]], requests: Requests) -> None:
+    def __init__(
+        self, snapshot: Transaction, seqs: Mapping[str, Sequence[int]], requests: Requests, is_shared: bool
+    ) -> None:
         self.snapshot = snapshot
+        self.is_shared = is_shared
+        """Several proxies write to the store, so a step can be stored before the one that it continues."""
         self.seqs = seqs
         """By table."""
         self.requests = requests
+        self._is_trial: dict[str, bool] = {}
         self.steps = steps_where(snapshot, among(seqs["steps"])) if "steps" in seqs else []
+
+    def in_production(self, rows: Sequence[_Row]) -> list[_Row]:
+        """Replays, forks, re-runs and experiments are someone's trials."""
+        if unknown := list({row.session_id for row in rows} - self._is_trial.keys()):
+            found = self.snapshot.execute(
+                f"SELECT session_id FROM internal.labels WHERE session_id IN ({placeholders(unknown)})"
+                " AND (replay_of IS NOT NULL OR experiment IS NOT NULL)",
+                unknown,
+            )
+            self._is_trial |= dict.fromkeys(unknown, False) | {session_id: True for (session_id,) in found}
+        return [row for row in rows if not self._is_trial[row.session_id]]
+
+    def model_calls(self) -> list[Step]:
+        """Those of production."""
+        return self.in_production([it for it in self.steps if it.kind == "model" and not it.replayed])
 
 
 Changes = Callable[[Transaction], None]

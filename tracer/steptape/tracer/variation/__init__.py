@@ -35,6 +35,7 @@ class Kind(enum.IntFlag):
 
 IN_PROMPTS = ~(Kind.COUNTERS | Kind.REASONING)
 """What varies in one agent's system prompt. "You are worker 1" and "You are worker 2" are two agents."""
+_BLOCKS = Kind.REMINDERS | Kind.PASSAGES | Kind.REASONING
 
 _TAGS = {
     Kind.REMINDERS: r"system[-_]reminder|environment_(?:context|details)|user_instructions|reminder"
@@ -149,6 +150,14 @@ def stable(text: str, kinds: Kind) -> str:
     return _stable_bytes(text, kinds).decode(errors="surrogatepass")
 
 
+def with_marks(text: str, kinds: Kind, value: str, block: str) -> str:
+    """Like `stable`, for a text that may have a `MARK` of its own, and with a mark for each block too."""
+    if "<" in text and (tags := _tags(kinds)):
+        for start, end in reversed(_blocks(text, tags)):
+            text = text[:start] + block + text[end:]
+    return _stable_bytes(text, kinds & ~_BLOCKS, value.encode()).decode(errors="surrogatepass")
+
+
 def stable_fingerprint(text: str, kinds: Kind) -> int:
     """A signed 64-bit number, the same for texts that differ only in these kinds."""
     return xxhash.xxh3_64_intdigest(_stable_bytes(text, kinds)) - 2**63
@@ -178,7 +187,7 @@ def _is_random(token: str) -> bool:
     return len(pieces) >= 4 and in_words < 0.6 * len(token)
 
 
-def _stable_bytes(text: str, kinds: Kind) -> bytes:
+def _stable_bytes(text: str, kinds: Kind, mark: bytes = MARK.encode()) -> bytes:
     if "<" in text and (tags := _tags(kinds)):
         text = _without_blocks(text, tags)
     data = text.encode(errors="surrogatepass")
@@ -188,12 +197,12 @@ def _stable_bytes(text: str, kinds: Kind) -> bytes:
     while start < len(data):
         found = _BREAK.search(data, start + _CHUNK_BYTES)
         end = found.end() if found else len(data)
-        kept.append(_marked(data[start:end], kinds))
+        kept.append(_marked(data[start:end], kinds, mark))
         start = end
     return b"".join(kept)
 
 
-def _marked(chunk: bytes, kinds: Kind) -> bytes:
+def _marked(chunk: bytes, kinds: Kind, mark: bytes) -> bytes:
     """A prompt comes again with only its clock changed, so each chunk's spans are remembered."""
     key = xxhash.xxh3_128_intdigest(chunk), kinds
     if (edges := _known.get(key)) is None:
@@ -204,7 +213,7 @@ def _marked(chunk: bytes, kinds: Kind) -> bytes:
             _known[key] = edges
     if len(edges) == 2:
         return chunk
-    return MARK.encode().join([chunk[a:b] for a, b in zip(edges[::2], edges[1::2], strict=True)])
+    return mark.join([chunk[a:b] for a, b in zip(edges[::2], edges[1::2], strict=True)])
 
 
 def _varying(data: bytes, kinds: Kind) -> Iterator[int]:
@@ -244,8 +253,7 @@ def _tags(kinds: Kind) -> re.Pattern[str] | None:
     return re.compile(rf"<(/?)({names})(?: [^<>]{{0,500}})?>", re.IGNORECASE) if names else None
 
 
-def _without_blocks(text: str, tags: re.Pattern[str]) -> str:
-    """A block takes the white space on one side with it, so the rest reads as if it was never there."""
+def _blocks(text: str, tags: re.Pattern[str]) -> list[tuple[int, int]]:
     blocks: list[tuple[int, int]] = []
     opened: dict[str, list[int]] = {}
     for tag in tags.finditer(text):
@@ -257,7 +265,12 @@ def _without_blocks(text: str, tags: re.Pattern[str]) -> str:
             while blocks and blocks[-1][1] > start:
                 start = min(start, blocks.pop()[0])
             blocks.append((start, tag.end()))
-    if not blocks:
+    return blocks
+
+
+def _without_blocks(text: str, tags: re.Pattern[str]) -> str:
+    """A block takes the white space on one side with it, so the rest reads as if it was never there."""
+    if not (blocks := _blocks(text, tags)):
         return text
     kept = [text[: blocks[0][0]].lstrip() and text[: blocks[0][0]]]
     for (_, end), (following, _) in zip(blocks, [*blocks[1:], (len(text), 0)], strict=True):

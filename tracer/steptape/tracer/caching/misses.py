@@ -1,0 +1,99 @@
+"""Compares a call with the earlier one whose input it repeats."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from steptape.tracer.caching.changes import Overlap, overlap
+from steptape.tracer.caching.rules import Rule
+from steptape.tracer.conversation import Request
+from steptape.tracer.formats.cache_marks import Marks
+
+Cause = Literal["system", "tools", "history", "model", "expired", "not_requested", "provider"]
+LEAST_TOKENS = 256
+"""Providers cache in blocks, and shares of a request are estimated, so a smaller loss may be none."""
+_PROVIDERS_SLACK = 0.1
+_NEARLY_ALL = 0.98
+
+
+class Call(Struct, frozen=True, kw_only=True):
+    request: Request
+    marks: Marks
+    model: str | None
+    started_at: float
+    ended_at: float
+    input_tokens: int
+    read_tokens: int
+    written_tokens: int
+
+
+class Miss(Struct, frozen=True):
+    cause: Cause
+    tokens: int
+    what: str
+    advice: str
+    """These two make a sentence: WHAT cost $41; ADVICE."""
+    excerpt: str | None = None
+
+
+def miss_of(earlier: Call, call: Call, rule: Rule, *, is_one_conversation: bool) -> Miss | None:
+    """None unless a hit on what the two share was possible, and would have saved something."""
+    common = overlap(earlier.request, call.request, is_one_conversation=is_one_conversation)
+    share = common.shared / common.earlier
+    repeated = min(round(earlier.input_tokens * (1 if share >= _NEARLY_ALL else share)), call.input_tokens)
+    if repeated < rule.min_tokens or repeated - call.read_tokens < LEAST_TOKENS:
+        return None
+    if earlier.model != call.model:
+        return Miss(
+            "model",
+            repeated - call.read_tokens,
+            "Changing the model",
+            "keep to one in a conversation",
+            call.model,
+        )
+    cached = min(_cached(earlier, call, rule, common, repeated), repeated)
+    if cached >= rule.min_tokens and cached - call.read_tokens >= LEAST_TOKENS:
+        return _of_cached(earlier, call, rule, common, cached)
+    if cached == repeated or (call.read_tokens and not is_one_conversation):
+        return None
+    where = "the last message" if is_one_conversation else "the system prompt"
+    return Miss(
+        "not_requested", repeated - call.read_tokens, "Input with no cache marker", f"put one on {where}"
+    )
+
+
+def _cached(earlier: Call, call: Call, rule: Rule, common: Overlap, repeated: int) -> int:
+    """How many of the earlier call's tokens the provider was to keep, and this call asks it to look for."""
+    if rule.cached == "always":
+        return repeated
+    marks = earlier.marks
+    is_marked_at_end, is_looked_for = (
+        it.marks.at_end or (rule.cached == "at_end" and not it.marks.is_explicit) for it in (earlier, call)
+    )
+    setup = round(earlier.input_tokens * common.setup / common.earlier)
+    counted = earlier.read_tokens + earlier.written_tokens
+    if common.shared > common.setup and (is_looked_for or call.marks.in_messages):
+        if is_marked_at_end:
+            return repeated
+        if marks.in_messages:
+            return counted
+    if not (marks.in_setup and (is_looked_for or call.marks.in_messages or call.marks.in_setup)):
+        return 0
+    return counted if counted and not (marks.in_messages or is_marked_at_end) else setup
+
+
+def _of_cached(earlier: Call, call: Call, rule: Rule, common: Overlap, cached: int) -> Miss | None:
+    tokens, lifetime_s = cached - call.read_tokens, earlier.marks.lifetime_s or rule.lifetime_s
+    if call.started_at - earlier.ended_at > lifetime_s:
+        what = f"A pause of more than {lifetime_s // 60} minutes"
+        return Miss("expired", tokens, what, "ask for a longer cache lifetime, if the provider has one")
+    if change := common.change:
+        intact = earlier.input_tokens * change.offset / common.earlier
+        # A marker's prefix is found whole or not at all.
+        if cached - intact >= LEAST_TOKENS or (rule.cached != "always" and not call.read_tokens):
+            return Miss(change.cause, tokens, change.what, change.advice, change.excerpt)
+    is_estimate = cached < earlier.input_tokens or any(tool.by_provider for tool in earlier.request.tools)
+    if tokens < _PROVIDERS_SLACK * cached or (is_estimate and call.read_tokens):
+        return None
+    advice = "keep markers within 20 blocks" if rule.cached == "at_markers" else "try a prompt cache key"
+    return Miss("provider", tokens, "The provider's misses on unchanged input", advice)

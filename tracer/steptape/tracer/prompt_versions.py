@@ -1,0 +1,215 @@
+"""Sorts one agent's system prompts into versions, one prompt at a time. Nothing here does I/O.
+
+A prompt that no template fits starts a version. Some slots show only over several prompts: where a place has
+had many texts, and they did not follow each other as edits do, it becomes a slot and its versions become one.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+from steptape.tracer.hashing import short_hash
+from steptape.tracer.variation.prompts import (
+    BLOCK,
+    MAX_CHARS,
+    VALUE,
+    WORDS,
+    Edit,
+    fit,
+    joined,
+    likeness,
+    sentences,
+)
+
+MOST_VERSIONS, MOST_CHARS = 256, 2_000_000
+"""Of one agent, that new prompts are compared with."""
+YOUNG_VARIANTS = 6
+COUNTED_SESSIONS = 40
+_COMPARED = 24
+_TELLING_CHARS = 20
+_TEXTS_FOR_A_SLOT = {"name": 3, "value": 3, "block": 4, "words": 8}
+_SURELY_A_SLOT = 20
+
+
+@dataclass(eq=False)
+class Version:
+    id: str
+    template: str
+    first_at: float
+    last_at: float
+    """When its latest session began."""
+    sessions: int = 0
+    variants: int = 1
+    """How many different prompts it has had. Both counts stop where they no longer matter."""
+    merged_into: "Version | None" = None
+    is_changed: bool = False
+    _session_ids: set[str] = field(default_factory=set)
+    _sentences: frozenset[int] = frozenset()
+    _opening: str = ""
+
+    def __post_init__(self) -> None:
+        self._index()
+
+    @property
+    def current(self) -> "Version":
+        return self.merged_into.current if self.merged_into else self
+
+    @property
+    def is_young(self) -> bool:
+        return self.variants < YOUNG_VARIANTS
+
+    def use(self, session_id: str, started_at: float, *, is_opening: bool) -> None:
+        if self.sessions < COUNTED_SESSIONS and session_id not in self._session_ids:
+            self._session_ids.add(session_id)
+            self.sessions, self.is_changed = self.sessions + 1, True
+        if is_opening:
+            self.last_at = max(self.last_at, started_at)
+
+    def widen(self, template: str, variants: int = 0) -> None:
+        if template != self.template:
+            self.template, self.is_changed = template, True
+            self._index()
+        if variants and self.is_young:
+            self.variants, self.is_changed = self.variants + variants, True
+
+    def absorb(self, other: "Version", template: str) -> None:
+        self.widen(template, other.variants)
+        self.first_at, self.last_at = min(self.first_at, other.first_at), max(self.last_at, other.last_at)
+        self.sessions = min(self.sessions + other.sessions, COUNTED_SESSIONS)
+        other.merged_into, self.is_changed, other.is_changed = self, True, True
+
+    def nearness(self, other: "Version") -> float:
+        """The share of its sentences that the other has. It is quick, and 0 for an unrelated prompt."""
+        if shared := len(self._sentences & other._sentences):
+            return shared / len(self._sentences)
+        return 0.001 if likeness(self._opening, other._opening) >= 0.5 else 0
+
+    def _index(self) -> None:
+        found = [sentence.strip() for sentence in sentences(self.template)]
+        self._sentences = frozenset(
+            [hash(it) for it in found if len(it) >= _TELLING_CHARS or it.endswith(":")]
+        )
+        self._opening = next((it for it in found if it != BLOCK), "")
+
+
+class Versions:
+    def __init__(self, agent: str, known: Sequence[Version] = ()) -> None:
+        self.agent, self._known = agent, list(known)
+        self.size = sum(len(version.template) for version in known)
+        self.is_whole = len(known) < MOST_VERSIONS and self.size < MOST_CHARS - MAX_CHARS
+        """None of the agent's versions has been forgotten."""
+
+    def id_for(self, prompt: str) -> str:
+        """Of the version that this prompt would start."""
+        return short_hash(self.agent, prompt)
+
+    def find(self, version_id: str) -> Version | None:
+        return next((version for version in self._known if version.id == version_id), None)
+
+    def place(self, prompt: str, at: float) -> tuple[Version, list[Version]]:
+        """Gives the version of a `marked` prompt, and each version that has changed."""
+        new = Version(self.id_for(prompt), prompt, at, at, is_changed=True)
+        scores = [
+            (version.nearness(new), len(version.template), version) for version in reversed(self._known)
+        ]
+        ranked = sorted([it for it in scores if it[0]], key=lambda it: it[:2], reverse=True)
+        near, fits = [version for *_, version in ranked[:_COMPARED]], []
+        # An established version goes first, since a young one bends to fit.
+        for version in sorted(near, key=lambda version: version.is_young):
+            fits.append(found := fit(version.template, prompt, is_young=version.is_young))
+            if not found.edits:
+                is_learning = version.is_young or found.widened != version.template
+                version.widen(found.widened, 1)
+                changed = _merge_into(version, near) if is_learning else []
+                self._known.remove(version)
+                self.keep(version)
+                return version.current, [version, *changed]
+        if fits:
+            new.widen(min(fits, key=lambda it: (len(it.edits), len(it.own))).own)
+        changed = _find_slots(new, near)
+        self.keep(new)
+        return new.current, [new, *changed]
+
+    def keep(self, new: Version) -> None:
+        """Those that only one session has used are forgotten first, and of those the oldest."""
+        self._known = [version for version in (*self._known, new) if not version.merged_into]
+        self.size = sum(len(version.template) for version in self._known)
+        while len(self._known) > MOST_VERSIONS or self.size > MOST_CHARS:
+            self._known.remove(gone := min(self._known[:-1], key=lambda version: version.sessions > 1))
+            self.size, self.is_whole = self.size - len(gone.template), False
+
+
+def _find_slots(new: Version, near: Sequence[Version]) -> list[Version]:
+    """Gives the versions that gained a slot, or were merged."""
+    edits = [(edit, old) for old in near for edit in fit(old.template, new.template, is_young=False).edits]
+    template, varying = new.template, dict[Version, None]()
+    for place in reversed(list(_places(edits))):
+        if slot := _slot_for(place, new):
+            start, end = min(edit.start for edit, _ in place), max(edit.end for edit, _ in place)
+            if slot == BLOCK:
+                start, end = _whole_sentences(new.template, start, end)
+                slot += "\n"
+            template = template[:start] + slot + template[end:]
+            varying |= dict.fromkeys(old for _, old in place)
+    if not varying:
+        return []
+    new.widen(joined([template]))
+    for old in varying:
+        old.widen(fit(new.template, old.template, is_young=True).own)
+    for version in (new, *varying):
+        _merge_into(version, [*varying, new])
+    return list(varying)
+
+
+def _merge_into(version: Version, others: Sequence[Version]) -> list[Version]:
+    """Merges the young ones that its template now fits, and gives them. The oldest lends its id."""
+    merged = []
+    for other in others:
+        kept = version.current
+        if other is kept or other.merged_into or not other.is_young:
+            continue
+        if not (found := fit(kept.template, other.template, is_young=kept.is_young)).edits:
+            older, newer = sorted([kept, other], key=lambda it: it.first_at)
+            older.absorb(newer, found.widened)
+            merged.append(other)
+    return merged
+
+
+def _whole_sentences(text: str, start: int, end: int) -> tuple[int, int]:
+    edges = list(accumulate(map(len, sentences(text)), initial=0))
+    return max(edge for edge in edges if edge <= start), min(edge for edge in edges if edge >= end)
+
+
+_Place = list[tuple[Edit, Version]]
+
+
+def _places(edits: _Place) -> Iterator[_Place]:
+    """The edits that overlap, from the start of the prompt."""
+    place: _Place = []
+    end = -1
+    for pair in sorted(edits, key=lambda pair: pair[0].start):
+        if place and pair[0].start > end:
+            yield place
+            place = []
+        place.append(pair)
+        end = max(end, pair[0].end)
+    yield from [place] if place else ()
+
+
+def _slot_for(place: _Place, new: Version) -> str | None:
+    olds: dict[Version, tuple[str, ...]] = {}
+    for edit, version in place:
+        olds[version] = (*olds.get(version, ()), edit.old.strip())
+    texts, kinds = len(set(olds.values())) + 1, {edit.kind for edit, _ in place}
+    needed = _TEXTS_FOR_A_SLOT["block"] if "block" in kinds else max(_TEXTS_FOR_A_SLOT[it] for it in kinds)
+    size = max(edit.end for edit, _ in place) - min(edit.start for edit, _ in place)
+    # Different apps may have a sentence in common, and nothing else.
+    is_most = "block" in kinds and 2 * size > len(new.template) and not any(it.is_labelled for it, _ in place)
+    if texts < (_TEXTS_FOR_A_SLOT["words"] if is_most else needed):
+        return None
+    versions = sorted([*olds, new], key=lambda version: version.first_at)
+    is_fleeting = sum(max(version.sessions, 1) for version in versions) <= 1.5 * len(versions)
+    comes_back = any(old.last_at > later.first_at for old, later in zip(versions, versions[2:], strict=False))
+    if not (is_fleeting or kinds == {"name"} or texts >= _SURELY_A_SLOT or (comes_back and not is_most)):
+        return None
+    return BLOCK if "block" in kinds else WORDS if "words" in kinds else VALUE

@@ -58,7 +58,7 @@ FILLS = {
     ),
     "amount": lambda n: f"{POLICY}\nThe balance is ${n * 37 % 500}.{n % 10}0, from {n % 9} orders.",
     "topic": lambda n: (
-        f"Now answer the question about {' and '.join(random.Random(n).sample(WORDS, 2))} in a few words.\n{POLICY}"
+        f"Now answer the question about {' and '.join(random.Random(n).sample(WORDS, 2))}.\n{POLICY}"
     ),
     "chinese name": lambda n: f"你正在帮助{'张李王赵'[n % 4]}{'三四五'[n % 3]}处理订单问题。\n{POLICY}",
     "tagged passages": lambda n: f"{POLICY}\n<documents>\n{' '.join(passages(n))}\n</documents>",

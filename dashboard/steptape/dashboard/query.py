@@ -110,6 +110,13 @@ class Query:
         return {name: self.text(name) for name in ("period", "from", "to")}
 
     @property
+    def period_words(self) -> str:
+        """For the end of a sentence."""
+        if self.text("from") or self.text("to"):
+            return " in this period"
+        return f" in the {PERIODS[name][1].lower()}" if (name := self.one_of("period", PERIODS)) else ""
+
+    @property
     def page_number(self) -> int:
         return max(self.integer("page"), 1)
 

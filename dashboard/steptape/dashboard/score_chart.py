@@ -12,16 +12,19 @@ from steptape.dashboard.notices import go
 from steptape.dashboard.query import Query, address, between
 from steptape.tracer.scores import shown
 from steptape.tracer.store.reports import scores, titles
+from steptape.tracer.store.reports.fetching import Period
 from steptape.tracer.store.reports.scores import Mean
 
 
-def score_card(query: Query, buckets: range, grouping: str, colours: Mapping[str, str]) -> Children:
+def score_card(
+    query: Query, period: Period, buckets: range, grouping: str, colours: Mapping[str, str]
+) -> Children:
     """None until a score has been given. `colours` has the groups that get a line of their own."""
     store = context.store()
     if not (names := scores.names(store)):
         return None
     score = query.text("score") or names[0]
-    means = scores.over_time(store, score, query.period, buckets, grouping, list(colours))
+    means = scores.over_time(store, score, period, buckets, grouping, list(colours))
     aside = [
         dcc.Link("Explain", href=address("explain", score=score), className="link"),
         controls.select(query, "score", "Score", {name: units.shorten(name, 60) for name in names}),

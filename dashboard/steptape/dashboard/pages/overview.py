@@ -1,4 +1,4 @@
-"""Cost, tokens, cache hits, errors and latency over time."""
+"""What is worth a look, and cost, tokens, cache hits, errors, latency and scores over time."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -10,22 +10,28 @@ from dash import MATCH, Input, State, callback, ctx, dcc, html
 
 from steptape.dashboard import components as parts
 from steptape.dashboard import context, controls, figures, units
+from steptape.dashboard.analysis_progress import backlog_note
 from steptape.dashboard.buckets import buckets_for
+from steptape.dashboard.cache_losses import losses_card
 from steptape.dashboard.components import Children, card
 from steptape.dashboard.figures import Series
 from steptape.dashboard.grid import Column, grid
+from steptape.dashboard.highlights import highlights
 from steptape.dashboard.live import live
 from steptape.dashboard.notices import go
 from steptape.dashboard.query import Query, address, between
+from steptape.dashboard.score_chart import score_card
 from steptape.tracer.jsontext import dumps
-from steptape.tracer.store.reports import usage
-from steptape.tracer.store.reports.fetching import Period
+from steptape.tracer.store.reports import cache, titles, usage
+from steptape.tracer.store.reports.fetching import Period, PeriodOfVersion
+from steptape.tracer.store.reports.groups import GROUPS
 from steptape.tracer.store.reports.sessions import SessionRow, session_rows
-from steptape.tracer.store.reports.usage import Figures, Unpriced
+from steptape.tracer.store.reports.usage import Figures, TagCost, Unpriced
 
 dash.register_page(__name__, title="Overview · Steptape", section="Observe", icon="chart", order=1)
 
 COSTLIEST = 8
+GROUP_NAMES = {name: name for name in GROUPS} | {"prompt": "prompt version"}
 PERCENTILES = {"p50": figures.GREY, "p95": figures.PALETTE[2], "p99": figures.PALETTE[3]}
 # For each chart, the parameters of the session list that put first what it measures.
 LISTS = {
@@ -39,11 +45,22 @@ LISTS = {
 
 def layout(**parameters: Any) -> Children:
     query = Query(parameters)
-    grouping = controls.select(query, "by", "Group by", {name: f"By {name}" for name in usage.GROUPINGS})
-    subtitle = (
-        "Calls that reached a provider, so none that was replayed or refused. Click a chart for its sessions."
-    )
-    return parts.page("Overview", subtitle, report(query), controls=[grouping, controls.period(query)])
+    groupings = {name: f"By {said}" for name, said in GROUP_NAMES.items()}
+    versions = titles.offered(context.store(), "prompt")
+    menus = [
+        controls.select(query, "prompt", "Prompt version", {"": "Any prompt"} | versions, w=150)
+        if versions
+        else None,
+        controls.select(query, "by", "Group by", groupings, w=164),
+        controls.period(query),
+    ]
+    subtitle = "Calls that reached a provider, apart from experiments. Click a chart for its sessions."
+    return parts.page("Overview", subtitle, report(query), controls=menus)
+
+
+def _period(query: Query) -> Period:
+    period, version = query.period, query.text("prompt")
+    return PeriodOfVersion(period.start, period.end, version=version) if version else period
 
 
 @callback(Input({"chart": MATCH}, "clickData"), State("query", "data"), prevent_initial_call=True)
@@ -51,32 +68,49 @@ def open_sessions(clicked: dict[str, Any] | None, parameters: dict[str, str]) ->
     if clicked:
         (start, end), period = clicked["points"][0]["customdata"], Query(parameters).period
         bucket = between(max(start, period.start), min(end, period.end or end))
-        go(address(**bucket, **LISTS.get(ctx.triggered_id["chart"], {})))
+        go(address(**bucket, prompt=parameters.get("prompt"), **LISTS.get(ctx.triggered_id["chart"], {})))
 
 
 def _outline(query: Query) -> Children:
-    total = usage.total(context.store(), query.period)
+    total = usage.total(context.store(), _period(query))
     return [_tiles(total) if total.calls else None, dmc.Skeleton(h=240, radius=10, animate=False)]
 
 
 @live(every_s=10, outline=_outline)
 def report(query: Query) -> Children:
-    store, period, grouping = context.store(), query.period, query.one_of("by", usage.GROUPINGS, "model")
+    store, period, grouping = context.store(), _period(query), query.one_of("by", GROUPS, "model")
     if not (span := usage.time_span(store, period)):
         advice = "Choose a longer period, or send some traffic through Steptape."
-        return card(None, parts.empty("chart", "No model calls", advice))
+        return [highlights(query, (), None), card(None, parts.empty("chart", "No model calls", advice))]
     buckets = buckets_for(period, *span)
     groups = usage.by_group(store, period, grouping)
     colours = {group.name or "": colour for group, colour in zip(groups, figures.PALETTE, strict=False)}
     total, latencies = usage.total(store, period), usage.latency_over_time(store, period, buckets)
     cells = usage.over_time(store, period, buckets, grouping, list(colours))
     others = {"others": figures.GREY} if len(groups) > len(colours) else {}
+    names = {group.name or "": group.name or "none" for group in groups}
+    names |= titles.of(store, grouping, list(filter(None, names))) if grouping in titles.KINDS else {}
+    losses = cache.losses(store, period, COSTLIEST)
+    charts = [
+        *_charts(buckets, colours, names, cells, latencies),
+        score_card(query, period, buckets, grouping, colours),
+    ]
     return [
+        backlog_note(),
+        highlights(query, losses, total.cost_usd),
         _tiles(total),
-        figures.legend({name or "none": colour for name, colour in colours.items()} | others),
-        html.Div(_charts(buckets, colours, cells, latencies), className="columns"),
-        card(f"By {grouping}", _groups(query, grouping, groups, colours, total)),
-        html.Div([_costliest(period), _unpriced(usage.unpriced_models(store, period))], className="columns"),
+        figures.legend({names[name]: colour for name, colour in colours.items()} | others),
+        html.Div(charts, className="columns"),
+        card(f"By {GROUP_NAMES[grouping]}", _groups(query, grouping, groups, colours, names, total)),
+        losses_card(losses, query.period_words),
+        html.Div(
+            [
+                _costliest(period),
+                _by_tag(query, period, total),
+                _unpriced(usage.unpriced_models(store, period)),
+            ],
+            className="columns",
+        ),
     ]
 
 
@@ -109,7 +143,11 @@ def _tiles(total: Figures) -> Children:
 
 
 def _charts(
-    buckets: range, colours: dict[str, str], cells: Sequence[Figures], latencies: dict[int, list[float]]
+    buckets: range,
+    colours: dict[str, str],
+    names: dict[str, str],
+    cells: Sequence[Figures],
+    latencies: dict[int, list[float]],
 ) -> list[Children]:
     rows: defaultdict[str | None, list[Figures]] = defaultdict(list)
     for cell in cells:
@@ -120,9 +158,7 @@ def _charts(
         return [known.get(number) for number in range(len(buckets))]
 
     def grouped(value: Callable[[Figures], float | None]) -> list[Series]:
-        series = [
-            Series(name or "none", values(rows[name], value), colour) for name, colour in colours.items()
-        ]
+        series = [Series(names[name], values(rows[name], value), colour) for name, colour in colours.items()]
         return series + ([Series("others", values(rows[None], value), figures.GREY)] if rows[None] else [])
 
     def seconds(rank: int) -> list[float | None]:
@@ -152,18 +188,23 @@ def _cache_share(row: Figures) -> float | None:
 
 
 def _groups(
-    query: Query, grouping: str, groups: list[Figures], colours: dict[str, str], total: Figures
+    query: Query,
+    grouping: str,
+    groups: list[Figures],
+    colours: dict[str, str],
+    names: dict[str, str],
+    total: Figures,
 ) -> Children:
     def name(row: Figures) -> Children:
         sessions = address(**{grouping: row.name or ""}, **query.period_parameters)
-        label = dcc.Link(row.name, href=sessions) if row.name else html.Span("none", className="faint")
+        label = dcc.Link(names[row.name], href=sessions) if row.name else html.Span("none", className="faint")
         return [figures.swatch(colours.get(row.name or "", figures.GREY)), label]
 
     def number(title: str, cell: Callable[[Figures], Children], width: int = 76) -> Column[Figures]:
         return Column(title, cell, width, numeric=True)
 
     columns = [
-        Column(grouping.capitalize(), name, 160, grows=True),
+        Column(GROUP_NAMES[grouping].capitalize(), name, 160, grows=True),
         number("Calls", lambda row: units.count(row.calls)),
         number("Errors", lambda row: units.percent(row.errors, row.calls)),
         number("Input", lambda row: units.count(row.input_tokens)),
@@ -193,6 +234,23 @@ def _costliest(period: Period) -> Children:
         "costliest", columns, rows, key=lambda row: row.id, link=lambda row: address("sessions", row.id)
     )
     return card("Costliest sessions", listed, aside="in this period" if period != Period() else None)
+
+
+def _by_tag(query: Query, period: Period, total: Figures) -> Children:
+    if not (rows := usage.cost_by_tag(context.store(), period, COSTLIEST)):
+        return None
+
+    def link(row: TagCost) -> str:
+        return address(tag=row.tag, sort="cost", **query.period_parameters)
+
+    columns: list[Column[TagCost]] = [
+        Column("Tag", lambda row: dcc.Link(row.tag, href=link(row)), 140, grows=True),
+        Column("Calls", lambda row: units.count(row.calls), 76, numeric=True),
+        Column("Cost", lambda row: units.money(row.cost_usd), numeric=True),
+        Column("Share", lambda row: parts.bar((row.cost_usd or 0) / (total.cost_usd or 1))),
+    ]
+    table = grid("tags", columns, rows, key=lambda row: row.tag, link=link)
+    return card("Cost by tag", table, aside="a call counts under each of its tags")
 
 
 def _unpriced(rows: list[Unpriced]) -> Children:

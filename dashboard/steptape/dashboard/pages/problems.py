@@ -15,6 +15,7 @@ from steptape.dashboard.analysis_progress import backlog_note
 from steptape.dashboard.buckets import buckets_for
 from steptape.dashboard.components import Children, Tone, aria, card
 from steptape.dashboard.grid import Column, grid
+from steptape.dashboard.highlights import NEW_S
 from steptape.dashboard.live import live
 from steptape.dashboard.notices import notify, refresh
 from steptape.dashboard.query import PAGE_SIZE, Query, address
@@ -32,7 +33,6 @@ KIND_NAMES = dict(zip(KINDS, ("Provider error", "Tool error", "Loop", "Denial", 
 TONES: dict[str, Tone] = {"open": "warn", "resolved": "good", "ignored": "plain"}
 ACTIONS = {"resolved": "Resolve", "ignored": "Ignore", "open": "Reopen"}
 TREND_BARS = 24
-NEW_S = 86400
 
 
 def layout(**parameters: Any) -> Children:

@@ -39,7 +39,7 @@ from steptape.dashboard.transcript.parts import part
 from steptape.dashboard.transcript.run import Run, Totals
 from steptape.dashboard.watching import watch
 from steptape.tracer.errors import NotFoundError, SteptapeError
-from steptape.tracer.store.reports import scores
+from steptape.tracer.store.reports import cache, scores
 from steptape.tracer.store.reports.sessions import SessionRow, later_fork, session_rows
 
 VIEWS = {
@@ -88,7 +88,13 @@ def _draw(session_id: str, is_followed: bool) -> Drawn:
     guide = fork_guide(row, waiting=not run.steps) if is_followed or not run.steps else None
     nothing = card(None, empty("clock", "No steps yet", "They appear here as they happen."))
     visitor, given = context.visitor(), scores.given_to(context.store(), session_id)
-    transcript = Transcript(run, given, may_detach=visitor.may("admin"), may_score=visitor.may("approver"))
+    transcript = Transcript(
+        run,
+        given,
+        cache.of_session(context.store(), session_id),
+        may_detach=visitor.may("admin"),
+        may_score=visitor.may("approver"),
+    )
     means = scores.of_sessions(context.store(), [session_id]).get(session_id, {}) if given else {}
     parts = {
         "session-frame": "session" if run.steps else "session waiting",

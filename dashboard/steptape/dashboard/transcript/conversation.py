@@ -1,11 +1,12 @@
 """A session as a conversation: only what each step added."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from urllib.parse import quote
 
 from steptape.dashboard import units
+from steptape.dashboard.cache_losses import sentence
 from steptape.dashboard.components import GAP, NO_USAGE
 from steptape.dashboard.query import address
 from steptape.dashboard.transcript import recorded, scores
@@ -24,6 +25,7 @@ from steptape.dashboard.transcript.parts import (
 )
 from steptape.dashboard.transcript.run import Agent, Run, Totals, step_label
 from steptape.tracer.records import CallRecord, ResultRecord, StepRecord
+from steptape.tracer.store.reports.cache import Loss
 from steptape.tracer.store.reports.scores import Score
 
 UNCLAIMED = "Approved, but the app had gone. The call runs once if the app asks for it again."
@@ -51,8 +53,15 @@ class Transcript:
     """The first agent's steps, with a card for each agent that joins in."""
 
     def __init__(
-        self, run: Run, given: Sequence[Score] = (), *, may_detach: bool = False, may_score: bool = False
+        self,
+        run: Run,
+        given: Sequence[Score] = (),
+        losses: Mapping[str, Loss] = {},
+        *,
+        may_detach: bool = False,
+        may_score: bool = False,
     ) -> None:
+        self._losses = losses
         self._run, self._may_detach, self._may_score = run, may_detach, may_score
         self._scores: defaultdict[str | None, list[Score]] = defaultdict(list)
         for score in given:  # That of a step with no card of its own goes with the session's.
@@ -108,7 +117,14 @@ class Transcript:
         run = self._run
         name = run.agent_of(step).name if len(run.agents) > 1 else None
         added = _input(step if step.new_input or opener is None else opener) if opener else None
-        reply = reply_card(run, step, name, given=self._scores[step.id], may_score=self._may_score)
+        reply = reply_card(
+            run,
+            step,
+            name,
+            given=self._scores[step.id],
+            may_score=self._may_score,
+            loss=self._losses.get(step.id),
+        )
         return el("Step", added, reply, key=step.id, id=step.id, position=run.positions[step.id])
 
 
@@ -147,6 +163,7 @@ def reply_card(
     label: str = "",
     given: Sequence[Score] = (),
     may_score: bool = False,
+    loss: Loss | None = None,
 ) -> Node:
     """What the model answered, with each call beside its result. `tools` is for the session's own page."""
     calls = [
@@ -162,6 +179,9 @@ def reply_card(
         else None,
         calls,
         _problem(step),
+        el("p.missed.muted", icon("database"), f" Cache miss: {sentence(loss)}", title=loss.excerpt)
+        if loss
+        else None,
         scores.listed(given),
         style=run.agent_of(step).style,
     )

@@ -9,7 +9,7 @@ from msgspec import Struct
 from steptape.tracer import jsontext
 from steptape.tracer.conversation import Message, Request, Tool
 from steptape.tracer.sizes import message_sizes, text_size
-from steptape.tracer.variation import Kind, stable
+from steptape.tracer.variation import Kind, with_marks
 
 _SHOWN_BEFORE, _SHOWN_AFTER = 60, 140
 _KINDS = {"time": Kind.CLOCKS, "date": Kind.DATES, "id": Kind.IDS | Kind.REQUEST_IDS, "number": Kind.COUNTERS}
@@ -111,11 +111,13 @@ def _of_system(old: str, new: str, offset: int) -> Change | None:
 
 
 def _kind_between(old: str, new: str) -> str:
-    both = Kind.CLOCKS | Kind.DATES
-    found = (
-        name for name, kinds in (*_KINDS.items(), ("time", both)) if stable(old, kinds) == stable(new, kinds)
-    )
-    return next(found, "text")
+    """What the first word that differs is, as in "time". Marked, it is the same in both."""
+    before = new[: _in_common(old, new)].rpartition(" ")[0]
+    for name, kinds in _KINDS.items():
+        ours, theirs, earlier = (with_marks(text, kinds, "\0", "") for text in (old, new, before))
+        if theirs.count("\0", 0, _in_common(ours, theirs)) > earlier.count("\0"):
+            return name
+    return "text"
 
 
 def _of_history(old: tuple[Message, ...], new: tuple[Message, ...], offset: int) -> Change:

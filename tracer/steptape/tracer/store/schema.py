@@ -178,7 +178,7 @@ CREATE INDEX ON internal.prompts USING hash (agent);
 CREATE INDEX ON internal.step_prompts (session_id, seq);
 CREATE INDEX ON internal.step_prompts (prompt_id);
 CREATE INDEX ON internal.cache_misses (session_id, seq);
-CREATE INDEX ON internal.cache_misses (started_at);
+CREATE INDEX ON internal.cache_misses (seq);
 CREATE INDEX ON internal.backlog (seq)
 """
 _STEPS_PER_UPDATE = 5000

@@ -61,7 +61,7 @@ def _tool_errors(snapshot: Transaction, seqs: Sequence[int]) -> Iterator[Failure
         f"SELECT session_id, step_id, seq FROM internal.results WHERE is_error AND {among(seqs)}"
         " UNION SELECT r.session_id, r.step_id, r.seq FROM internal.results r JOIN internal.steps s"
         " ON s.session_id = r.session_id AND s.id = r.step_id"
-        f" WHERE r.is_error AND r.exact AND r.seq > {min(seqs) - _CLOCK_SLACK_NS:d}"
+        f" WHERE r.is_error AND r.seq > {min(seqs) - _CLOCK_SLACK_NS:d}"
         f" AND {among(seqs, 's.seq')}"
     )
     if not errors:

@@ -12,6 +12,7 @@ from steptape.tracer.explanation import Explanation, Finding
 from steptape.tracer.store.base import Store
 from steptape.tracer.store.reports import scores, titles
 from steptape.tracer.store.reports.fetching import fetch
+from steptape.tracer.store.reports.groups import GROUPS
 from steptape.tracer.store.views import TAG_LISTS
 
 LEVEL = 0.005
@@ -35,7 +36,7 @@ FILTERS = {
 }
 """Each kind of candidate, with the session list's filter for it."""
 
-_AGENT, _AGENT_NAMES = scores.GROUPS["agent"]
+_AGENT, _AGENT_NAMES = GROUPS["agent"]
 _CANDIDATES = {
     "tool": "SELECT session_id, name FROM internal.calls",
     "problem": "SELECT session_id, problem_id FROM internal.occurrences",

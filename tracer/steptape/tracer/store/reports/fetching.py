@@ -23,6 +23,21 @@ class Period(msgspec.Struct, frozen=True):
         """A condition on that column."""
         return f"{moment} >= {self.start:f}" + ("" if self.end is None else f" AND {moment} < {self.end:f}")
 
+    def has_step(self) -> str:
+        """A condition on `s`, which has the `seq` and `started_at` of steps."""
+        return self.holds("s.started_at")
+
+
+class PeriodOfVersion(Period, frozen=True, kw_only=True):
+    """Only the steps of one prompt version count."""
+
+    version: str
+
+    def has_step(self) -> str:
+        known = self.version if self.version.isascii() and self.version.isalnum() else ""
+        steps = f"SELECT seq FROM internal.step_prompts WHERE prompt_id = '{known}'"
+        return f"{super().has_step()} AND s.seq IN ({steps})"
+
 
 def fetch(store: Store, row_type: type[T], sql: str, parameters: Sequence[Any] = ()) -> list[T]:
     """Columns are matched to the fields of `row_type` by name."""

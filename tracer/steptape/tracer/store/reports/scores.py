@@ -8,23 +8,11 @@ from msgspec import Struct
 from steptape.tracer.store.base import Store
 from steptape.tracer.store.database import placeholders
 from steptape.tracer.store.reports.fetching import Period, column, fetch
+from steptape.tracer.store.reports.groups import GROUPS
 
 MAX_NAMES = 50
 _LATEST = 20_000
 """The names in use are taken from this many scores."""
-
-_AGENT_NAMES = "internal.last_agent_names n ON n.session_id = s.session_id AND n.agent_id = s.agent_id"
-GROUPS = {
-    # The value that a model step gives its session, and what to join for it.
-    "model": ("s.model", ""),
-    "agent": ("coalesce(n.name, s.agent)", f"LEFT JOIN {_AGENT_NAMES}"),
-    "user": ("s.user_id", ""),
-    "tag": ("t.tag", "LEFT JOIN LATERAL (SELECT unnest(s.tags) AS tag) t ON true"),
-    "prompt": (
-        "v.prompt_id",
-        "LEFT JOIN internal.step_prompts v ON v.session_id = s.session_id AND v.seq = s.seq",
-    ),
-}
 
 
 def in_production(session_id: str) -> str:
@@ -96,7 +84,7 @@ def over_time(
         SELECT s.session_id, CASE WHEN {named} IN ({placeholders(groups) or "NULL"}) THEN {named} END AS name,
             min(s.started_at) AS started_at
         FROM internal.steps s {join}
-        WHERE {period.holds("s.started_at")} AND s.kind = 'model' AND s.status <> 'refused'
+        WHERE {period.has_step()} AND s.kind = 'model' AND s.status <> 'refused'
             AND NOT s.replayed AND s.experiment IS NULL
         GROUP BY 1, 2
     ) m JOIN internal.session_scores c ON c.session_id = m.session_id

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from steptape.tracer.store.base import Store
 from steptape.tracer.store.database import placeholders
+from steptape.tracer.store.reports.prompts import NUMBERED
 
 MAX_TITLES = 200
 
 _TITLES = {
     # Each gives `id`, `title`, and a `rank` that is highest for those most worth offering.
-    "prompt": "SELECT DISTINCT prompt_id AS id, prompt_id AS title, 0 AS rank FROM internal.step_prompts",
-    "problem": "SELECT problem_id AS id, concat_ws(': ', max(tool_name), max(title)) AS title,"
+    "prompt": f"SELECT id, title, first_at AS rank FROM ({NUMBERED}) numbered",
+    "problem": "SELECT problem_id AS id, min(title) AS title,"
     " count(*) AS rank FROM internal.occurrences GROUP BY problem_id",
     "experiment": "SELECT experiment AS id, experiment AS title, max(created_at) AS rank"
     " FROM internal.labels WHERE experiment IS NOT NULL GROUP BY experiment",

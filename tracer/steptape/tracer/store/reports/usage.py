@@ -1,4 +1,4 @@
-"""Cost, tokens, errors and latency, over time and by model, agent or user."""
+"""Cost, tokens, errors and latency, over time and by model, agent, user, tag or prompt version."""
 
 from collections.abc import Sequence
 
@@ -7,14 +7,10 @@ from msgspec import Struct
 from steptape.tracer.store.base import Store
 from steptape.tracer.store.database import placeholders
 from steptape.tracer.store.reports.fetching import Period, fetch
+from steptape.tracer.store.reports.groups import GROUPS
 
 MAX_GROUPS = 50
 
-GROUPINGS = {"model": "s.model", "agent": "coalesce(n.name, s.agent)", "user": "s.user_id"}
-
-_AGENT_NAMES = (
-    "LEFT JOIN internal.last_agent_names n ON n.session_id = s.session_id AND n.agent_id = s.agent_id"
-)
 _LATENCY = "CASE WHEN kind = 'model' AND status = 'ok' THEN latency_ms END"
 _FIGURES = """
 count(*) AS calls, count(*) FILTER (WHERE status = 'error') AS errors, sum(cost_usd) AS cost_usd,
@@ -25,7 +21,7 @@ count(*) FILTER (WHERE status = 'ok' AND cost_usd IS NULL) AS unpriced
 _PERCENTILES = f"percentile_cont(ARRAY[0.5, 0.95, 0.99]) WITHIN GROUP (ORDER BY {_LATENCY}) AS latency_ms"
 # Replayed and refused calls reached no provider. Other requests count when they used tokens.
 _COUNTED = """
-NOT s.replayed AND s.status <> 'refused'
+NOT s.replayed AND s.status <> 'refused' AND s.experiment IS NULL
     AND (s.kind = 'model' OR s.input_tokens IS NOT NULL)
 """
 
@@ -50,6 +46,12 @@ class Figures(Struct, frozen=True):
         return None if self.input_tokens is None else self.input_tokens + (self.output_tokens or 0)
 
 
+class TagCost(Struct, frozen=True):
+    tag: str
+    calls: int
+    cost_usd: float | None
+
+
 class Unpriced(Struct, frozen=True):
     model: str
     calls: int
@@ -57,8 +59,8 @@ class Unpriced(Struct, frozen=True):
 
 
 def _counted(period: Period, grouping: str = "") -> str:
-    names = _AGENT_NAMES if grouping == "agent" else ""
-    return f"FROM internal.steps s {names} WHERE {period.holds('s.started_at')} AND {_COUNTED}"
+    joined = GROUPS[grouping][1] if grouping else ""
+    return f"FROM internal.steps s {joined} WHERE {period.has_step()} AND {_COUNTED}"
 
 
 def time_span(store: Store, period: Period) -> tuple[float, float] | None:
@@ -83,7 +85,7 @@ def latency_over_time(store: Store, period: Period, buckets: range) -> dict[int,
 def by_group(store: Store, period: Period, grouping: str) -> list[Figures]:
     """The costliest groups."""
     sql = f"""
-    SELECT coalesce({GROUPINGS[grouping]}, '') AS name, {_FIGURES}, {_PERCENTILES}
+    SELECT coalesce({GROUPS[grouping][0]}, '') AS name, {_FIGURES}, {_PERCENTILES}
     {_counted(period, grouping)}
     GROUP BY 1 ORDER BY sum(cost_usd) DESC NULLS LAST, count(*) DESC, 1 LIMIT {MAX_GROUPS}
     """
@@ -94,13 +96,26 @@ def over_time(
     store: Store, period: Period, buckets: range, grouping: str, names: Sequence[str]
 ) -> list[Figures]:
     """For each bucket, by its number: each named group, and the rest together."""
-    group = f"coalesce({GROUPINGS[grouping]}, '')"
+    group = f"coalesce({GROUPS[grouping][0]}, '')"
     sql = f"""
     SELECT {_bucket(buckets)} AS bucket,
         CASE WHEN {group} IN ({placeholders(names)}) THEN {group} END AS name, {_FIGURES}
     {_counted(period, grouping)} GROUP BY 1, 2
     """
     return fetch(store, Figures, sql, names)
+
+
+def cost_by_tag(store: Store, period: Period, limit: int) -> list[TagCost]:
+    """The costliest. Steps are added up by their whole lists first, which are few."""
+    sql = f"""
+    SELECT tag, sum(calls)::BIGINT AS calls, sum(cost_usd) AS cost_usd FROM (
+        SELECT unnest(tags) AS tag, calls, cost_usd FROM (
+            SELECT tags, count(*) AS calls, sum(cost_usd) AS cost_usd
+            {_counted(period)} AND tags IS NOT NULL GROUP BY tags
+        ) lists
+    ) tagged GROUP BY tag ORDER BY 3 DESC NULLS LAST, 2 DESC, 1 LIMIT {limit:d}
+    """
+    return fetch(store, TagCost, sql)
 
 
 def costliest_sessions(store: Store, period: Period, limit: int) -> list[Figures]:

@@ -7,7 +7,7 @@ import sys
 
 import uvloop
 
-from benchmarks import audio, comparison, grouping, scale, waits
+from benchmarks import analysis, audio, comparison, grouping, scale, waits
 from benchmarks.client import BenchmarkError
 from benchmarks.report import Figure, print_table
 from benchmarks.servers import Provider
@@ -24,6 +24,8 @@ BENCHMARKS = {
     "disk": scale.disk,
     "store": scale.store,
     "soak": scale.soak,
+    "analysis": analysis.analysis,
+    "experiment": analysis.experiment,
     "replay": waits.replay,
     "client": waits.client,
     "dashboard": waits.dashboard,

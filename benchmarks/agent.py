@@ -1,6 +1,7 @@
 """The load: an agent with 8 tools, whose history grows by one call and its result each step."""
 
 import random
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +39,8 @@ class Shape:
     """How many of the newest calls and results are sent. None sends all."""
     earlier_calls: int = 0
     """How many are in the history from the start, as in a conversation that is resumed."""
+    has_clock: bool = False
+    """Each request's system prompt begins with another time."""
 
 
 class Agent:
@@ -72,6 +75,9 @@ class Agent:
 
     def request(self, is_last: bool = False) -> bytes:
         history = self._history[-self.shape.window :] if self.shape.window else self._history
+        if self.shape.has_clock:
+            clock = time.strftime("It is %H:%M:%S. ", time.gmtime(self._chance.randrange(86400))).encode()
+            self._opening[0] = _SYSTEM.replace(b'"content":"', b'"content":"' + clock, 1)
         return b'{"messages":[%b],"model":"%b","stream":%b,"tool_choice":"%b","tools":%b}' % (
             b",".join(self._opening + history),
             MODEL.encode(),

@@ -43,6 +43,28 @@ TOOLS = (
     "book_room",
 )
 
+_FINDINGS = f"""
+TRUNCATE internal.backlog;
+INSERT INTO internal.step_prompts
+SELECT session_id, seq, left(md5(agent || floor(started_at / {SPAN_S // 10})), 16), started_at
+FROM internal.steps;
+INSERT INTO internal.prompts
+SELECT prompt_id, min(agent), repeat('You help our customers. ', 200) || prompt_id, min(s.started_at),
+    max(s.started_at), 40, 6
+FROM internal.step_prompts JOIN internal.steps s USING (seq) GROUP BY 1;
+INSERT INTO internal.occurrences
+SELECT c.session_id, c.seq, c.step_id, 0, left(md5(name || hash(c.step_id) % 25), 16), 'tool_error', name,
+    name || ': cause ' || hash(c.step_id) % 25, c.seq / 1e9, 0, false
+FROM internal.calls c JOIN internal.results r USING (step_id) WHERE is_error ORDER BY c.seq;
+INSERT INTO internal.cache_misses
+SELECT session_id, seq, started_at, 'system', 900, 0.001, 'The time in line 1 of the system prompt',
+    'move it to the end', 'It is ' || started_at FROM internal.steps WHERE step_index IN (0, 5);
+INSERT INTO internal.scores
+SELECT session_id, seq, id, NULL, 'quality', hash(id) % 2, NULL, 'app', started_at, NULL
+FROM internal.steps WHERE step_index = 9
+"""
+"""Up to 200 problems, about 30 prompt versions, a cache miss in every fifth step, and a score a session."""
+
 
 def build(folder: Path, steps: int = 1_000_000) -> None:
     """Fill an empty data folder with about this many steps."""
@@ -153,6 +175,7 @@ def _multiply(database: duckdb.DuckDBPyConnection, copies: int) -> None:
                 FROM (SELECT seed.*, copy FROM range({first}, {min(first + 1000, copies)}) copies(copy), seed
                       ORDER BY copy, seq) copied
             """)
+    database.execute(_FINDINGS)
     database.execute("CHECKPOINT")
 
 

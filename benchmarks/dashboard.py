@@ -149,6 +149,9 @@ def page_figures(sites: list[Site], runs: int) -> Iterator[Figure]:
         ("Search, Chinese", (f"?q={quote('天气')}", "mark", 1), 2000, None),
         ("Search, no match", ("?q=nowhere-to-be-found", ".empty", 1), 2000, None),
         ("Overview, with its six charts", charts, None, None),
+        ("Problems", ("problems", ROW, 1), 1000, None),
+        ("Prompts", ("prompts", ROW, 1), 1000, None),
+        ("Experiments", ("experiments", ".empty", 1), 1000, None),
         ("Tools", ("tools", ROW, 1), None, None),
         ("Session of 300 steps, with its chart", ("sessions/{}", CHART, 1), None, None),
     )

@@ -1,6 +1,7 @@
 """A Chat Completions provider that costs next to nothing: `python -m benchmarks.provider PORT`.
 
 It calls a tool unless `tool_choice` is "none". `PUT /gap` sets the seconds between the events of a stream.
+`PUT /cached` sets the share of input that it reports as cached. By default it reports nothing of a cache.
 """
 
 import asyncio
@@ -14,7 +15,7 @@ from typing import Any, cast
 
 import httptools
 import uvloop
-from msgspec.json import encode
+from msgspec.json import decode, encode
 
 from benchmarks.agent import EVENTS, MODEL, TOOL_NAMES
 from benchmarks.text import words
@@ -28,12 +29,13 @@ _ARGUMENT_EVENTS = 10
 
 
 @dataclass
-class Pace:
+class Settings:
     gap_s: float = 0.005
+    cached: float | None = None
 
 
 class Reply:
-    def __init__(self, request: bytes, chance: random.Random) -> None:
+    def __init__(self, request: bytes, chance: random.Random, cached: float | None) -> None:
         self._chance = chance
         self._head = {
             "id": f"chatcmpl-{chance.getrandbits(96):x}",
@@ -41,7 +43,13 @@ class Reply:
             "model": MODEL,
         }
         tokens = len(request) // 4
-        self._usage = {"prompt_tokens": tokens, "completion_tokens": EVENTS, "total_tokens": tokens + EVENTS}
+        self._usage: dict[str, Any] = {
+            "prompt_tokens": tokens,
+            "completion_tokens": EVENTS,
+            "total_tokens": tokens + EVENTS,
+        }
+        if cached is not None:
+            self._usage["prompt_tokens_details"] = {"cached_tokens": int(tokens * cached)}
         self._streams_usage = b'"include_usage"' in request
         self._call = None if _IS_LAST.search(request) else self._new_call()
         self._finish = "tool_calls" if self._call else "stop"
@@ -84,8 +92,8 @@ class Reply:
 
 
 class Connection(asyncio.Protocol):
-    def __init__(self, pace: Pace, chance: random.Random) -> None:
-        self._pace, self._chance = pace, chance
+    def __init__(self, settings: Settings, chance: random.Random) -> None:
+        self._settings, self._chance = settings, chance
         self._parser = httptools.HttpRequestParser(self)
         self._body: list[bytes] = []
 
@@ -95,6 +103,9 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._parser.feed_data(data)
 
+    def on_url(self, url: bytes) -> None:
+        self._url = url
+
     def on_body(self, chunk: bytes) -> None:
         self._body.append(chunk)
 
@@ -102,28 +113,28 @@ class Connection(asyncio.Protocol):
         request = b"".join(self._body)
         self._body.clear()
         if self._parser.get_method() == b"PUT":
-            self._pace.gap_s = float(request)
+            setattr(self._settings, "gap_s" if self._url == b"/gap" else "cached", decode(request))
             self._transport.write(_PLAIN_HEAD % 0)
         elif _IS_STREAM.search(request):
-            events = Reply(request, self._chance).events()
+            events = Reply(request, self._chance, self._settings.cached).events()
             writes = deque(b"%x\r\n%b\r\n" % (len(event), event) for event in events)
             writes[0] = _STREAM_HEAD + writes[0]
             writes[-1] += b"0\r\n\r\n"
             self._write_in_turn(writes)
         else:
-            body = Reply(request, self._chance).whole()
+            body = Reply(request, self._chance, self._settings.cached).whole()
             self._transport.write(_PLAIN_HEAD % len(body) + body)
 
     def _write_in_turn(self, writes: deque[bytes]) -> None:
         if not self._transport.is_closing():
             self._transport.write(writes.popleft())
             if writes:
-                asyncio.get_running_loop().call_later(self._pace.gap_s, self._write_in_turn, writes)
+                asyncio.get_running_loop().call_later(self._settings.gap_s, self._write_in_turn, writes)
 
 
 async def serve(port: int) -> None:
-    pace, chance, loop = Pace(), random.Random(), asyncio.get_running_loop()
-    server = await loop.create_server(lambda: Connection(pace, chance), "127.0.0.1", port, backlog=4096)
+    settings, chance, loop = Settings(), random.Random(), asyncio.get_running_loop()
+    server = await loop.create_server(lambda: Connection(settings, chance), "127.0.0.1", port, backlog=4096)
     await server.serve_forever()
 
 

@@ -50,7 +50,7 @@ def layout(**parameters: Any) -> Children:
     return parts.page("Problems", subtitle, report(query), controls=filters)
 
 
-@live(every_s=3)
+@live(every_s=2)
 def report(query: Query) -> Children:
     return [backlog_note(), *(_problem(query) if query.text("id") else [_listing(query)])]
 

@@ -55,7 +55,7 @@ def layout(**parameters: Any) -> Children:
     return parts.page(title, subtitle, report(query), controls=[score, controls.period(query)])
 
 
-@live(every_s=3)
+@live(every_s=2)
 def report(query: Query) -> Children:
     score = query.text("score") or next(iter(scores.names(context.store())), None)
     return [backlog_note(), *(_version(query, score) if query.text("id") else [_listing(query, score)])]

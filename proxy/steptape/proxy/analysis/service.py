@@ -1,4 +1,4 @@
-"""When the analysis runs: on new steps every second, and on old ones in the time that the traffic leaves."""
+"""When the analysis runs: on new steps every second, and on old ones in the time that traffic leaves."""
 
 import asyncio
 import contextlib

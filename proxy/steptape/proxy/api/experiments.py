@@ -69,7 +69,7 @@ async def rerun(
 ) -> Response:
     mark = await services.experiments.mark(experiment)
     sending = replace(await body.sending(caller, services, body.session, request), experiment=mark)
-    steps = await services.reader.run_slow(lambda store: store.steps(body.session, exchanges=True))
+    steps = await services.experiments.steps_of(body.session)
     step = await services.reruns.send(body.session, steps, body.options(from_step=body.step), sending)
     return struct_reply(tried(step.session_id, [step]))
 

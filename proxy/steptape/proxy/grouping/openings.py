@@ -65,7 +65,9 @@ class Openings:
                 context, session_id=await self._sessions.begin(said.sender.owner), unresolved=unresolved
             )
         return replace(
-            place, context=await self._named_root(parsed, said, context), starts_session=pin is None
+            place,
+            context=await self._named_root(parsed, said, context),
+            starts_session=pin is None or parsed.inbound.rerun_of is not None,
         )
 
     def _child(

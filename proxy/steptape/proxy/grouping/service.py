@@ -16,7 +16,7 @@ from steptape.proxy.grouping.openings import Openings
 from steptape.proxy.grouping.parents import RECENT_S, REPLIES_KEPT, ParentFinder
 from steptape.proxy.grouping.repeats import Repeats
 from steptape.proxy.grouping.replies import Replies, link_in
-from steptape.proxy.grouping.search import Search
+from steptape.proxy.grouping.search import Found, Search
 from steptape.proxy.grouping.sender import Sender
 from steptape.proxy.grouping.side_calls import SideCalls, subject_of
 from steptape.proxy.grouping.tool_runs import ToolRunGrouping
@@ -164,7 +164,8 @@ class Grouping:
         self, parsed: Parsed, said: Said, parent_thread: Link | None, pinned_by: str | None
     ) -> Place:
         mine, sender = claim_of(said, parsed.started_at), said.sender
-        found = await self._search.claim(said, mine)
+        # A re-run's session is new, so the store would be searched in vain.
+        found = Found() if parsed.inbound.rerun_of else await self._search.claim(said, mine)
         await next_stage()
         if found.fit:
             place = replace(

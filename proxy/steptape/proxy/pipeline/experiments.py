@@ -1,5 +1,6 @@
 """The server's part in an experiment. The command runs the check, and decides what to try next."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 
@@ -27,6 +28,9 @@ class Experiments:
     def __init__(self, facts: Facts, pricer: Pricer, upstreams: Upstreams) -> None:
         self._recorder, self._reader, self._marks = facts.recorder, facts.reader, facts.table(_MARKS)
         self._pricer, self._upstreams = pricer, upstreams
+        self._reading = asyncio.Lock()
+        self._wanted: set[str] = set()
+        self._read: dict[str, list[StepRecord]] = {}
 
     async def start(self, experiment: ExperimentRecord) -> None:
         self._recorder.record(experiment)
@@ -43,6 +47,19 @@ class Experiments:
             return [self._subject(session_id, steps, options, forks) for session_id, steps in found]
 
         return await self._reader.run_slow(read)
+
+    async def steps_of(self, session_id: str) -> list[StepRecord]:
+        """With exchanges. Ten sessions read almost as quickly as one, so waiting tries share a read."""
+        self._wanted.add(session_id)
+        async with self._reading:
+            if session_id not in self._read:
+                ids, self._wanted = list(self._wanted | {session_id}), set()
+                found = await self._reader.run_slow(
+                    lambda store: list(store.steps_of_each(ids, exchanges=True))
+                )
+                self._read = dict(zip(ids, found, strict=True))
+            self._wanted.discard(session_id)
+            return self._read.pop(session_id)
 
     def record(self, trial: TrialRecord, score_name: str) -> None:
         """Each of the check's values is also a score: of the step, or else of the session."""

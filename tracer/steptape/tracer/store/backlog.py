@@ -41,5 +41,12 @@ def among(seqs: Sequence[int], column: str = "seq") -> str:
     """A condition for these rows. Its bounds let a scan skip the others."""
     if not seqs:
         return "false"
-    listed = ", ".join([f"{seq:d}" for seq in seqs])
-    return f"{column} BETWEEN {min(seqs):d} AND {max(seqs):d} AND {column} IN ({listed})"
+    # DuckDB takes longer to plan a list of 400 numbers than to run the query.
+    numbers = ",".join([f"{seq:d}" for seq in seqs])
+    listed = f"string_to_array('{numbers}', ',')::BIGINT[]"
+    return f"{around(seqs, column)} AND {column} IN (SELECT unnest({listed}))"
+
+
+def around(seqs: Sequence[int], column: str = "seq") -> str:
+    """A quicker condition, for these rows and any between them."""
+    return f"{column} BETWEEN {min(seqs):d} AND {max(seqs):d}"

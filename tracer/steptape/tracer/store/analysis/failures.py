@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from steptape.tracer.problems import causes
 from steptape.tracer.problems.causes import Cause
-from steptape.tracer.store.analysis.work import Work
-from steptape.tracer.store.backlog import among
+from steptape.tracer.store.analysis.work import Step, Work
+from steptape.tracer.store.backlog import among, around
 from steptape.tracer.store.database import Transaction, placeholders
 
 WHOLE_STEP, LOOP = -1, -2
@@ -37,7 +37,7 @@ class Failure(Struct, frozen=True):
 
 def failures_in(work: Work) -> list[Failure]:
     snapshot, steps = work.snapshot, [step for step in work.steps if not (step.replayed or step.experiment)]
-    found = list(_tool_errors(snapshot, [step.seq for step in steps if step.kind != "other"]))
+    found = list(_tool_errors(snapshot, [step for step in steps if step.kind != "other"]))
     found += _denied_calls(snapshot, [step.seq for step in steps if step.call_count])
     denied = {failure.step_id for failure in found if failure.evidence == DECIDED}
     failed = [
@@ -53,24 +53,25 @@ def failures_in(work: Work) -> list[Failure]:
     return work.in_production(found)
 
 
-def _tool_errors(snapshot: Transaction, seqs: Sequence[int]) -> Iterator[Failure]:
+def _tool_errors(snapshot: Transaction, steps: Sequence[Step]) -> Iterator[Failure]:
     """A result and its call may be stored in either order, so both look for the other."""
-    if not seqs:
+    if not (seqs := [step.seq for step in steps]):
         return
-    errors = snapshot.execute(
-        f"SELECT session_id, step_id, seq FROM internal.results WHERE is_error AND {among(seqs)}"
-        " UNION SELECT r.session_id, r.step_id, r.seq FROM internal.results r JOIN internal.steps s"
-        " ON s.session_id = r.session_id AND s.id = r.step_id"
-        f" WHERE r.is_error AND r.seq > {min(seqs) - _CLOCK_SLACK_NS:d}"
-        f" AND {among(seqs, 's.seq')}"
-    )
+    since = min(seqs) - _CLOCK_SLACK_NS
+    sql = "SELECT session_id, step_id, seq FROM internal.results WHERE is_error AND seq >= ? AND seq <= ?"
+    own, ids = set(seqs), {step.id for step in steps}
+    errors = [
+        it
+        for it in snapshot.execute(sql, [since, max(seqs) + _CLOCK_SLACK_NS])
+        if it[2] in own or it[1] in ids
+    ]
     if not errors:
         return
-    sessions, steps, shown = (list(set(column)) for column in zip(*errors, strict=True))
+    sessions, step_ids, shown = (list(set(column)) for column in zip(*errors, strict=True))
     called = snapshot.execute(
         f"SELECT seq FROM internal.calls WHERE session_id IN ({placeholders(sessions)})"
-        f" AND step_id IN ({placeholders(steps)})",
-        [*sessions, *steps],
+        f" AND step_id IN ({placeholders(step_ids)})",
+        [*sessions, *step_ids],
     )
     calls = list({seq for (seq,) in called})
     rows = snapshot.stream(
@@ -89,8 +90,8 @@ def _tool_errors(snapshot: Transaction, seqs: Sequence[int]) -> Iterator[Failure
 
 
 def _denied_calls(snapshot: Transaction, seqs: Sequence[int]) -> Iterator[Failure]:
-    sql = f"SELECT seq FROM internal.calls WHERE verdict = 'denied' AND {among(seqs)}"
-    if seqs and (denied := list({seq for (seq,) in snapshot.execute(sql)})):
+    sql = "SELECT seq FROM internal.calls WHERE verdict = 'denied' AND "
+    if seqs and (denied := list({seq for (seq,) in snapshot.execute(sql + around(seqs))}.intersection(seqs))):
         for *place, name, reason, refusal in snapshot.execute(
             f"SELECT {_STEP}, c.position, s.started_at, c.name, c.reason, s.refusal FROM {_CALLS}"
             f" WHERE c.verdict = 'denied' AND {among(denied, 'c.seq')} AND {among(denied, 's.seq')}"

@@ -3,6 +3,8 @@
 import pytest
 
 from steptape.tracer.records import AgentNameRecord
+from steptape.tracer.store import backlog
+from steptape.tracer.store.analysis import derived
 from tests.support import Call, Say, in_order, wait_for
 from tests.support.dashboard import HOSTILE, page_text
 
@@ -99,6 +101,18 @@ def test_each_agent_has_its_own_versions_and_a_fork_adds_none(proxy):
     assert [(it["agent"], it["steps"]) for it in versions] == [("Ann", 2), ("Bob", 2)]
     for address in ("prompts", f"prompts?id={versions[0]['id']}", f"problems?id={problem['id']}"):
         assert "onerror" in page_text(proxy, address) and "dangerously" not in page_text(proxy, address)
+
+
+def test_steps_of_an_earlier_version_are_filled_in_after_the_upgrade(proxy):
+    """That version had none of the analysis' tables, and its upgrade lists every stored step."""
+    fail(proxy, "no seats")
+    found = problems(proxy), proxy.sql("SELECT * FROM prompts")
+    with proxy.services.store.caught_up().write() as transaction:
+        for table in derived.TABLE_NAMES:
+            transaction.execute(f"DELETE FROM internal.{table}")
+        transaction.execute("UPDATE internal.store SET edits = edits + 1")
+        backlog.add_stored(transaction)
+    assert (proxy.wait_for_rows("SELECT * FROM problems"), proxy.sql("SELECT * FROM prompts")) == found
 
 
 def test_an_agent_that_is_named_later_takes_its_steps_along(proxy):

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.compat.surface import VIEWS
-from tests.support import APIS, Call, Provider, Proxy, Say, wait_for, weather
+from tests.support import APIS, Agent, Call, Provider, Proxy, Say, wait_for, weather
 
 RELEASES = Path(__file__).with_name("releases")
 RULES = [{"match": "delete_*", "action": "deny"}, {"match": "send_*", "action": "ask"}]
@@ -49,12 +49,47 @@ def record(proxy, provider):
     }
 
 
+def record_a_fix(proxy, scratch):
+    """A run with a failing tool, its score, an experiment on it, and the tape of its fork."""
+
+    def get_weather(city: str) -> str:
+        raise LookupError(f"no station in {city}")
+
+    proxy.agent(tools=[get_weather], system="Be terse.", headers={"x-steptape-session": "failing"}).run(
+        weather.QUERY
+    )
+    proxy.api.call(
+        "POST", "/api/scores", {"session": "failing", "name": "good", "value": False, "comment": "No."}
+    )
+    (check := scratch / "check.py").write_text(
+        "def passes(run):\n    return bool(run.text)\n", encoding="utf-8"
+    )
+    flags = [
+        "--sessions",
+        "SELECT 'failing'",
+        "--at",
+        "last",
+        "--check",
+        f"{check}:passes",
+        "--max-cost",
+        "1",
+    ]
+    proxy.cli("experiment", *flags, cwd=scratch).check_returncode()
+    fork = proxy.api.create_replay("failing", from_step=2, match="conversation").id
+    Agent(f"{proxy.url}/r/{fork}", tools=[weather.get_weather], system="Be kind.").run(weather.QUERY)
+    proxy.api.call("POST", "/api/scores", {"session": fork, "name": "good", "value": True})
+    problem = proxy.api.call("GET", "/api/problems")["problems"][0]["id"]
+    proxy.api.call("POST", f"/api/problems/{problem}", {"status": "resolved"})
+    return proxy.api.export_tape(fork)
+
+
 def write(target):
     target.mkdir(parents=True)
     with tempfile.TemporaryDirectory() as scratch, Provider() as provider:
         config = {"tools": {"rules": RULES}}
         with Proxy(Path(scratch), provider, config, process=True) as proxy:
             exchanges = record(proxy, provider)
+            (target / "fork.tape").write_bytes(record_a_fix(proxy, Path(scratch)))
             proxy.api.set_limits("chat", {"max_steps": 4})
             proxy.api.stop_session("skill")
             (target / "anthropic.tape").write_bytes(proxy.api.export_tape("anthropic"))

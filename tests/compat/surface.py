@@ -11,7 +11,7 @@ from steptape.proxy.config_errors import setting_names
 from steptape.proxy.relay.upstreams import BUILT_IN_URLS
 
 VIEWS = ("sessions", "steps", "tool_calls", "alerts", "approvals", "skills", "agents", "alert_deliveries")
-VIEWS += ("scores", "prompts", "problems", "problem_steps")
+VIEWS += ("scores", "prompts", "problems", "problem_steps", "cache_losses")
 
 
 def commands(group=None, words=()):

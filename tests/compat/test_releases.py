@@ -31,6 +31,8 @@ def test_its_store_opens_whole(proxy, release):
         assert [exchange.body.decode(), exchange.app_response.body.decode()] == bodies
 
     assert proxy.api.import_tape((release / "anthropic.tape").read_bytes()) == "anthropic"
+    denials = "SELECT title FROM problems WHERE tool_name = 'delete_file'"
+    assert len(proxy.wait_for_rows(denials)) == 1, "Its steps are analysed in the background."
 
     # Its conversations go on, under the limit that was set on them.
     request, reply = expected["exchanges"][
@@ -51,6 +53,15 @@ def test_its_tape_replays(proxy, provider, release):
     agent = weather_agent(proxy, "anthropic")
     agent.url += f"/r/{replay.id}"
     assert (agent.run(weather.QUERY).text, provider.requests) == (weather.ANSWER, [])
+
+
+@pytest.mark.parametrize("tape", sorted(RELEASES.glob("*/fork.tape")), ids=lambda path: path.parent.name)
+def test_its_fork_replays_with_the_fixed_code(proxy, provider, tape):
+    replay = proxy.api.create_replay(session := proxy.api.import_tape(tape.read_bytes()))
+    agent = proxy.agent(tools=[weather.get_weather], system="Be kind.")
+    agent.url += f"/r/{replay.id}"
+    assert (agent.run(weather.QUERY).text, provider.requests) == (weather.ANSWER, [])
+    assert proxy.sql("SELECT session_id, value FROM scores") == [{"session_id": session, "value": 1}]
 
 
 def test_the_latest_formats_have_a_sample():

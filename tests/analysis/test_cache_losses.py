@@ -74,12 +74,16 @@ def sent(
     **fields,
 ):
     path, body = request(model, system, said, tools, marks, extra or {})
+    if image := fields.pop("image", None):
+        body["messages"][-1]["content"] = [
+            {"type": "image_url", "image_url": {"url": f"https://example.com/{image}"}}
+        ]
+    fields.setdefault("prompt_hash", short_hash(system, tools))
     usage = Usage(input_tokens=tokens, output_tokens=5, cache_read_tokens=read, cache_write_tokens=written)
     return step(
         new_id(),
         **{"model": model, "usage": usage, "latency_ms": 1000, "upstream": "any", "agent": "main"} | fields,
         started_at=time.time() - 20_000 + at,
-        prompt_hash=short_hash(system, tools),
         exchange=replace(exchange(json.dumps(body).encode()), path=path),
     )
 
@@ -165,6 +169,34 @@ CAUSES = {
     ),
     "nothing changed": ("provider", {}),
     "an unlisted model that has hit": ("provider", {"both": {"model": "local"}, "first": {"read": 2000}}),
+    "another model, and no marker": (
+        "not_requested",
+        {"both": {"model": CLAUDE}, "second": {"model": "claude-opus-4-1"}},
+    ),
+    "another model, after a pause": ("expired", {"second": {"model": "gpt-4.1"}, "pause": 9000}),
+    "redacted text": (
+        "system",
+        {"both": {"system": f"User: [REDACTED]\n{POLICY}"}, "second": {"prompt_hash": "other"}},
+    ),
+    "markers, and no counts": (None, {"both": MARKED | {"read": None}}),
+    "another image": (
+        None,
+        {
+            "both": {"system": "Describe it."},
+            "first": {"image": "a"},
+            "second": {"image": "b"},
+            "continues": False,
+        },
+    ),
+    "a hit beside another image": (
+        None,
+        {
+            "both": {"tokens": 45_000},
+            "first": {"image": "a"},
+            "second": {"image": "b", "read": 4864},
+            "continues": False,
+        },
+    ),
     "a hit": (None, {"second": {"read": 7936}}),
     "a hit on the prompt": (
         None,
@@ -186,7 +218,7 @@ CAUSES = {
     "too short for this model": (None, {"both": {"model": "claude-haiku-4-5"}, "first": {"tokens": 4000}}),
     "too short for Gemini": (None, {"both": {"model": GEMINI}, "first": {"tokens": 2000}}),
     "a model with no cache": (None, {"both": {"model": "gpt-3.5-turbo"}}),
-    "a gateway that reports no cache": (None, {"both": {"read": None}}),
+    "a gateway that reports no cache": (None, {"both": {"read": None, "api": "openai-chat"}}),
     "another key": (None, {"second": {"key_hash": "other"}}),
     "another prompt": (None, {"second": {"system": "Other. " * 3000}, "continues": False}),
     "at the same time": (None, {"pause": 0.5, "continues": False}),
@@ -212,6 +244,16 @@ def test_it_says_what_differed_and_what_that_cost_over_a_hit(judge, both, second
         "The time in line 1 of the system prompt",
         "The time is 10:12.",
     ]
+
+
+def test_a_conversation_that_goes_on_keeps_its_prompt_cached_for_the_next(shared_store):  # noqa: F811
+    own = {"key_hash": new_id(), "session_id": new_id()}
+    first = sent(0, ["Hi."], 8000, **own)
+    later = sent(880, HISTORY, 9000, read=7936, previous_step_id=first.id, **own)
+    other = sent(900, ["Yo."], 8000, tools=TOOLS[::-1], **own | {"session_id": new_id()})
+    shared_store.append(first, later, other)
+    analyse(shared_store, lambda: CacheLosses(Pricer({}), lambda upstream: None))
+    assert shared_store.select("SELECT cache_miss FROM steps WHERE id = ?", [other.id]).rows == [["tools"]]
 
 
 def test_a_step_that_another_proxy_stored_first_is_judged_too(judge, shared_store):  # noqa: F811

@@ -136,3 +136,36 @@ def test_provider_errors_go_by_upstream_status_and_message():
 @given(st.text("aB1 .,:'\"#/\\{}[]()@-\n错", max_size=80), st.text(max_size=20))
 def test_any_text_has_a_title(message, arguments):
     assert causes.tool_error("t", message, arguments).title.startswith("t: ")
+
+
+@pytest.mark.parametrize(
+    ("form", "values"),
+    [
+        *[
+            (form, ("not enough seats", "card expired"))
+            for form in (
+                '{"status":"failed","result":"%s"}',
+                '{"exit_code":1,"output":"%s"}',
+                '{"success":false,"data":{"error":"%s"}}',
+                '{"success":false,"error":{"code":400,"errmsg":"%s"}}',
+                '{"errors":{"seat":["%s"]}}',
+                "compiling a file\n" * 60 + "error: %s",
+            )
+        ],
+        *[(form, ("401", "503")) for form in ("API error: %s", "request failed (%s)", "<Response [%s]>")],
+        ("exited with code %s", ("1", "137")),
+        ("ORA-%s", ("00942", "01017")),
+        ("declined, reason '%s'", ("insufficient_funds", "card_expired")),
+        ("the amount must be %s", ("> 0", "< 500")),
+    ],
+)
+def test_a_cause_is_kept_wherever_the_message_has_it(form, values):
+    assert len({causes.tool_error("book", form % value, "{}").id for value in values}) == 2
+
+
+def test_a_short_date_or_a_long_argument_makes_no_problem_of_its_own():
+    found = set()
+    for day, word in (("May 3", "red "), ("June 14", "blue ")):
+        arguments = json.dumps({"note": word * 300})
+        found.add(causes.tool_error("book", f"No slots on {day} for the note {word * 300}", arguments).title)
+    assert found == {"book: No slots on … for the note …"}

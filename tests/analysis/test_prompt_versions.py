@@ -50,6 +50,9 @@ FILLS = {
     "weekday": lambda n: (
         f"{POLICY} Today is {['Monday', 'Tuesday', 'Friday'][n % 3]}, December {n % 28 + 1}."
     ),
+    "short dates": lambda n: (
+        f"{POLICY} It is {n % 28 + 1} March, {n % 28 + 1}. März 2026, or 03/{n % 28 + 1:02}/26."
+    ),
     "name": lambda n: f"You are helping {NAMES[n % 7]} today.\n{POLICY}",
     "name first": lambda n: f"{NAMES[n % 7].split()[-1]} is the customer that you are helping.\n{POLICY}",
     "labelled name": lambda n: f"{POLICY}\nUser: {WORDS[n % 16]}",
@@ -86,7 +89,7 @@ def sort(prompts):
     versions, found = Versions("main"), []
     for at, prompt in enumerate(prompts):
         found.append(versions.place(marked(prompt), at)[0])
-        found[-1].use(str(at), at, is_opening=True)
+        versions.use(found[-1].current, str(at), at, is_opening=True)
     kept = list(dict.fromkeys(version.current for version in found))
     return [kept.index(version.current) for version in found], [shown(version.template) for version in kept]
 
@@ -115,6 +118,55 @@ def test_two_prompts_are_enough_for_the_commonest_slots(fill):
 def test_edits_of_one_place_that_follow_each_other_stay_versions(texts, each):
     numbers, _ = sort([POLICY.replace("30 days", text) for text in texts for _ in range(each)])
     assert numbers == [number for number in range(len(texts)) for _ in range(each)]
+
+
+@pytest.mark.parametrize(
+    ("texts", "each"), [("ABCADE", 10), ("ABCD", 1)], ids=["a rollback", "a developer's tries"]
+)
+@pytest.mark.parametrize("place", ["30 days", "Never promise a delivery date."])
+def test_wordings_that_are_tried_stay_versions(texts, each, place):
+    sentences = [
+        "Be quick.",
+        "Offer a voucher first.",
+        "Ask for their order.",
+        "Do not joke!",
+        "Smile always.",
+    ]
+    wordings = sentences if "Never" in place else [f"{days} days" for days in (30, 14, 7, 60, 90)]
+    wanted = ["ABCDE".index(text) for text in texts for _ in range(each)]
+    assert sort([POLICY.replace(place, wordings[number]) for number in wanted])[0] == wanted
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("Refunds: Never offer one.", "Refunds: Always offer one."),
+        ("Assume that the customer is right.", "Assume that the customer is wrong."),
+        ("If the coupon is invalid: apologise.", "If the coupon is invalid: escalate."),
+        ("Always use search_v1 first.", "Always use refund_v2 first."),
+        ("Always write in English.", "Always write in French."),
+        ("You are helping {} today.", "You are helping {} in French today."),
+    ],
+)
+def test_an_edit_that_looks_like_a_name_is_a_version(old, new):
+    prompts = [f"{POLICY} {text}".format(NAMES[n]) for text in (old, new) for n in range(3)]
+    assert sort(prompts)[0] == [0, 0, 0, 1, 1, 1]
+
+
+def test_a_prompt_that_many_sessions_have_had_is_not_young():
+    prompts = [
+        f"# Context\n{first}\n{POLICY}"
+        for first in ("We sell shoes.", "Our town is small.")
+        for _ in range(20)
+    ]
+    assert sort(prompts)[0] == [0] * 20 + [1] * 20
+
+
+def test_a_table_in_the_prompt_becomes_a_slot():
+    def table(dice):
+        return "\n".join(",".join(dice.choices(["yes", "no"], k=200)) for _ in range(30))
+
+    assert set(sort([f"{POLICY}\nThe stock:\n{table(random.Random(n))}" for n in range(10)])[0]) == {0}
 
 
 def test_two_prompts_in_a_split_test_stay_two():

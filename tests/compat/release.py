@@ -61,16 +61,14 @@ def record_a_fix(proxy, scratch):
     proxy.api.call(
         "POST", "/api/scores", {"session": "failing", "name": "good", "value": False, "comment": "No."}
     )
-    (check := scratch / "check.py").write_text(
-        "def passes(run):\n    return bool(run.text)\n", encoding="utf-8"
-    )
+    (scratch / "check.py").write_text("def passes(run):\n    return bool(run.text)\n", encoding="utf-8")
     flags = [
         "--sessions",
         "SELECT 'failing'",
         "--at",
         "last",
         "--check",
-        f"{check}:passes",
+        "check.py:passes",
         "--max-cost",
         "1",
     ]

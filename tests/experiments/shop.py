@@ -44,7 +44,7 @@ def record(proxy, *queries, prompt="Be terse."):
     ]
     proxy.provider.requests.clear()
     return (
-        f"SELECT id FROM sessions WHERE user_id = '{tag}' AND experiment IS NULL ORDER BY started_at",
+        f"SELECT id FROM sessions WHERE user_id = '{tag}' ORDER BY started_at",
         sessions,
     )
 

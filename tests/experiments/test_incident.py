@@ -43,6 +43,7 @@ if __name__ == "__main__":
     for query in sys.argv[1:] or [os.environ["STEPTAPE_QUERY"]]:
         print(main(query))
 """
+KEY = "k3y-0f-th3-sh0p-9f8e7d6c"
 CHECK = """
 def follows_policy(run):
     return ("refund" in run.tools_called) == (int(run.query.split()[-1]) * 2 <= 30)
@@ -115,11 +116,13 @@ def test_a_command_that_fails_or_strays_is_an_error(served, tmp_path):
     sql, sessions = record(served, "kind", "kind crash", "kind stray")
     app = (
         "import os, sys; from steptape.cli.scripted import Agent; query = os.environ['STEPTAPE_QUERY']\n"
-        "if 'crash' in query: sys.exit('No database for ' + os.environ['STEPTAPE_RECORDING'])\n"
+        "if 'crash' in query: sys.exit('No database for ' + os.environ['STEPTAPE_RECORDING'] + sys.argv[2])\n"
         "agent = Agent(os.environ['STEPTAPE_RUN_URL'], model='shop-model', system='Be terse.')\n"
         "agent.ask(query.replace('stray', 'typo'))"
     )
-    done, counts = experiment(served, tmp_path, sql, "--", sys.executable, "-c", app)
+    done, counts = experiment(served, tmp_path, sql, "--", sys.executable, "-c", app, "--api-key", KEY)
     assert (counts, len(served.provider.requests)) == ({"runs": 3, "fixed": 1, "errors": 2}, 1)
-    assert f"exited with 1: No database for {sessions[1]}" in done.stderr
+    assert f"exited with 1: No database for {sessions[1]}[REDACTED]" in done.stderr
+    store, tried = served.services.store, done.result["id"]
+    assert KEY not in str([store.experiments(0, 1, tried), store.trials(tried)])
     assert "No recorded request matches" in done.stderr

@@ -8,6 +8,8 @@ from collections import Counter
 
 import pytest
 
+from steptape.tracer.store.base import Measure, Sample
+from steptape.tracer.store.reports import scores
 from tests.experiments import shop
 from tests.experiments.shop import arguments, experiment, record
 from tests.support import STEPTAPE, Call, Raw, Say, in_order, wait_for, weather
@@ -73,6 +75,22 @@ def test_repeats_give_pass_rates_and_mark_chance(served, tmp_path):
         "(passed 3 of 4, could be chance)"
     )
     assert "Pass rate: 0% before, 88% after" in done.stdout and "Checking" not in done.stdout
+
+
+def test_a_session_whose_tries_mostly_fail_is_an_error(served, tmp_path):
+    sql, _ = record(served, "kind")
+    served.provider.queue(*[Say("down", status=500)] * 2)
+    assert experiment(served, tmp_path, sql, "--repeat", "3")[1] == {"runs": 1, "errors": 1}
+
+
+def test_a_second_experiment_leaves_out_the_first_and_neither_changes_a_score(served, tmp_path):
+    sql, [session] = record(served, "kind")
+    served.api.call("POST", "/api/scores", {"session": session, "name": "polite", "value": True})
+    for _ in range(2):
+        assert experiment(served, tmp_path, sql)[1] == {"runs": 1, "fixed": 1}
+    store = served.services.store
+    assert scores.of_sessions(store, [session]) == {session: {"polite": 1}}
+    assert store.measure(Measure("score:polite"), 0) == Sample(1, 1)
 
 
 def test_few_run_at_once_and_a_429_makes_them_wait(served, tmp_path):

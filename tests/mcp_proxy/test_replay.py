@@ -65,6 +65,18 @@ def test_a_fork_calls_the_real_server_only_from_its_step(rig, provider, transpor
     assert rig.proxy.api.replay_details(fork).faithful
 
 
+def test_a_fork_of_edited_code_gets_the_servers_present_tools(rig):
+    with rig.client("http", "legacy", "first") as client:
+        client.list_tools()
+        rig.proxy.agent(headers={"x-steptape-session": "first"}).ask("Hi.")
+    for match, is_served in (("exact", True), ("conversation", False)):
+        fork = rig.proxy.api.create_replay("first", from_step=0, match=match).id
+        with rig.client("http", "legacy", fork) as client:
+            assert client.list_tools().tools
+        listed = [step for step in rig.proxy.api.steps(fork) if step["kind"] == "mcp"][-1]
+        assert (listed["replayed"], rig.proxy.api.replay_details(fork).faithful) == (is_served, True)
+
+
 def test_a_fixed_url_still_sends_no_email_twice(rig, provider):
     provider.script = in_order(Say(calls=[Call("send_email", {"to": "a"})]), Say("Sent."))
     with rig.client() as client:

@@ -1,14 +1,16 @@
 """A recording meets code that has been edited since, on a machine whose tools give other data."""
 
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 from steptape.cli.scripted.dialects import DIALECTS
 from steptape.tracer.errors import InputError
 from tests.replay.runs import counts, new_replay, new_session, record, run_weather
-from tests.support import SDKS, Agent, Call, Provider, Say, in_order, run_sdk, weather
+from tests.support import SDKS, Agent, Call, Provider, Raw, Say, in_order, run_sdk, weather
 
 WITH_TOOLS = [api for api in DIALECTS if api != "ollama-generate"]
 RECORDED = ["Oslo: 12 °C", "Zürich: 18 °C", "Bern: 12 °C"]
@@ -160,6 +162,78 @@ def test_parallel_agents_with_one_conversation_get_their_own_replies_and_results
         lawyer, poet = pool.map(lambda agent: agent.run("Go.").text, crew)
     assert ("poet" in poet, "found-0" in poet, "lawyer" in lawyer, "found-1" in lawyer) == (True,) * 4
     assert counts(shared, fork) == (at, 4 - at, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (
+            ["Report on 2026-01-05.", "Report on 2026-01-06."],
+            ["Report well on 2026-01-05.", "Report well on 2026-01-06."],
+        ),
+        (["Same."] * 2, ["Edited."] * 2),
+    ],
+    ids=["a date apart", "twins"],
+)
+def test_agents_that_are_hard_to_tell_apart_get_their_own_results(shared, old, new):
+    shared.provider.script = lambda asked: (
+        Say(asked.results[0]) if asked.results else Say(calls=[Call("look")])
+    )
+
+    def run(url, prompts, found, order):
+        def look() -> str:
+            return found.pop(0)
+
+        crew = [Agent(url, system=prompt, tools=[look]) for prompt in prompts]
+        for agent in crew[::order]:
+            agent.use_tools(agent.ask("Go.").calls)
+        return [agent.send().text for agent in crew]
+
+    session, url = new_session(shared)
+    run(url, old, ["first", "second"], 1)
+    order = -1 if "Report" in old[0] else 1
+    assert run(new_fork(shared, session, 2)[1], new, ["none", "none"], order) == ["first", "second"]
+
+
+def test_a_step_that_got_no_reply_still_gives_its_results(shared):
+    session, url = new_session(shared)
+    agent = Agent(url, tools=[weather.get_weather])
+    agent.use_tools(agent.ask(weather.QUERY).calls)
+    shared.provider.queue(Raw([gate := threading.Event()]))
+    with pytest.raises(httpx.TimeoutException):
+        shared.http.post(agent.request().url, content=agent.request().content, timeout=0.5)
+    shared.wait_for_rows(f"SELECT 1 FROM steps WHERE session_id = '{session}' AND status = 'aborted'")
+    gate.set()
+    run_weather(new_fork(shared, session, "last")[1], tool=get_weather)
+    assert shows(shared.provider.requests[2].results, *RECORDED[:2])
+
+
+def test_a_typo_spends_nothing_when_the_app_retrieves_first_and_a_token_count_may_differ(shared):
+    shared.provider.script = lambda asked: Say("Hi.") if asked.api else Raw([b'{"input_tokens": 3}'])
+
+    def run(url, query, system):
+        counted = {"model": "m", "system": system, "messages": [{"role": "user", "content": query}]}
+        sent = [("openai/v1/embeddings", {"input": query}), ("anthropic/v1/messages/count_tokens", counted)]
+        statuses = [shared.http.post(f"{url}/{path}", json=body).status_code for path, body in sent]
+        return [*statuses, Agent(url, system=system).ask(query).status]
+
+    session, url = new_session(shared)
+    run(url, "Hello", "Old.")
+    shared.provider.requests.clear()
+    assert (run(new_fork(shared, session, 0)[1], "Helo", "New."), shared.provider.requests) == (
+        [400, 200, 400],
+        [],
+    )
+    assert run(new_fork(shared, session, 0)[1], "Hello", "New.") == [200] * 3
+
+
+def test_a_replacement_is_made_once_and_reported_if_the_code_has_lost_its_text(shared):
+    session, _ = record(shared, system="Old.")
+    for system, sent, warnings in (("Old. Be kind.", "Old. Be kind.", 0), ("Other.", "Other.", 1)):
+        fork, url = new_fork(shared, session, 2, replace=[["Old.", "Old. Be kind."]])
+        run_weather(url, system=system)
+        summary = "".join(shared.api.replay_details(fork).summary())
+        assert (shared.provider.requests[-1].system, summary.count("was not replaced")) == (sent, warnings)
 
 
 def test_a_retry_with_a_clock_in_its_prompt_is_served_in_order(shared):
@@ -335,5 +409,9 @@ def test_a_tape_keeps_users_scores_and_origin_and_its_key_goes_to_no_other_vendo
     ]
     with pytest.raises(InputError, match=f"recorded against {shared.provider.url.removeprefix('http://')}"):
         elsewhere.api.rerun(imported, 2, key="key-of-the-first-vendor")
+    replay, url = new_replay(elsewhere, imported)
+    run_weather(url)
+    with pytest.raises(InputError, match="recorded against"):
+        elsewhere.api.rerun(replay, 2, key="key-of-the-first-vendor")
     assert provider.requests == []
     assert elsewhere.api.rerun(imported, 2, key="another-key", upstream="openai").error is None

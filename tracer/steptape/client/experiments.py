@@ -21,6 +21,8 @@ class Subject(Struct, frozen=True, kw_only=True):
     upstream: str = ""
     estimate_usd: float | None = None
     """For one try."""
+    is_a_try: bool = False
+    """An earlier experiment made it."""
 
 
 class Tried(Struct, frozen=True, kw_only=True):

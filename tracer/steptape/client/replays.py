@@ -67,6 +67,8 @@ class ReplayDetails(Struct, frozen=True):
     """MCP servers that the recorded app reached without Steptape."""
     routes: tuple[RecordedRoute, ...] = ()
     """Where the recording's requests went, each place once."""
+    unreplaced: tuple[str, ...] = ()
+    """Texts to replace that no prompt of the app has had, though the fork has gone live."""
 
     def warnings(self) -> list[str]:
         return [
@@ -92,6 +94,9 @@ class ReplayDetails(Struct, frozen=True):
             drifted.setdefault(drift.difference.path, []).append(drift)
         for drifts in drifted.values():
             lines.append(f"Drift in {_some([one.step for one in drifts])}, {drifts[0].difference.describe()}")
+        lines += [
+            f"WARNING: no prompt of the app had {text!r}, so it was not replaced." for text in self.unreplaced
+        ]
         return lines + self.warnings()
 
 

@@ -23,12 +23,15 @@ from steptape.tracer.variation.prompts import (
 
 MOST_VERSIONS, MOST_CHARS = 256, 2_000_000
 """Of one agent, that new prompts are compared with."""
-YOUNG_VARIANTS = 6
+YOUNG_VARIANTS, YOUNG_SESSIONS = 6, 20
 COUNTED_SESSIONS = 40
 _COMPARED = 24
 _TELLING_CHARS = 20
-_TEXTS_FOR_A_SLOT = {"name": 3, "value": 3, "block": 4, "words": 8}
+_TEXTS_FOR_A_SLOT = {"name": (3, 3), "value": (3, 6), "block": (4, 4), "words": (8, 12)}
+"""If some come back, and if each is used about once. The second is also how a developer tries wordings."""
 _SURELY_A_SLOT = 20
+_PASSAGE_CHARS = 100
+_EARLY_SESSIONS = 3
 
 
 @dataclass(eq=False)
@@ -56,12 +59,19 @@ class Version:
 
     @property
     def is_young(self) -> bool:
-        return self.variants < YOUNG_VARIANTS
+        return self.variants < YOUNG_VARIANTS and self.sessions < YOUNG_SESSIONS
+
+    @property
+    def is_established(self) -> bool:
+        """Enough prompts and sessions have had all its text that none of it can be there by chance."""
+        return self.variants >= YOUNG_VARIANTS and self.sessions >= YOUNG_SESSIONS
 
     def use(self, session_id: str, started_at: float, *, is_opening: bool) -> None:
         if self.sessions < COUNTED_SESSIONS and session_id not in self._session_ids:
             self._session_ids.add(session_id)
             self.sessions, self.is_changed = self.sessions + 1, True
+        if started_at < self.first_at:  # After an upgrade, old steps are analysed after new ones.
+            self.first_at, self.is_changed = started_at, True
         if is_opening:
             self.last_at = max(self.last_at, started_at)
 
@@ -69,7 +79,7 @@ class Version:
         if template != self.template:
             self.template, self.is_changed = template, True
             self._index()
-        if variants and self.is_young:
+        if variants and self.variants < YOUNG_VARIANTS:
             self.variants, self.is_changed = self.variants + variants, True
 
     def absorb(self, other: "Version", template: str) -> None:
@@ -109,16 +119,12 @@ class Versions:
     def place(self, prompt: str, at: float) -> tuple[Version, list[Version]]:
         """Gives the version of a `marked` prompt, and each version that has changed."""
         new = Version(self.id_for(prompt), prompt, at, at, is_changed=True)
-        scores = [
-            (version.nearness(new), len(version.template), version) for version in reversed(self._known)
-        ]
-        ranked = sorted([it for it in scores if it[0]], key=lambda it: it[:2], reverse=True)
-        near, fits = [version for *_, version in ranked[:_COMPARED]], []
+        near, fits = self._near(new), []
         # An established version goes first, since a young one bends to fit.
         for version in sorted(near, key=lambda version: version.is_young):
             fits.append(found := fit(version.template, prompt, is_young=version.is_young))
             if not found.edits:
-                is_learning = version.is_young or found.widened != version.template
+                is_learning = not version.is_established or found.widened != version.template
                 version.widen(found.widened, 1)
                 changed = _merge_into(version, near) if is_learning else []
                 self._known.remove(version)
@@ -129,6 +135,24 @@ class Versions:
         changed = _find_slots(new, near)
         self.keep(new)
         return new.current, [new, *changed]
+
+    def use(self, version: Version, session_id: str, at: float, *, is_opening: bool) -> list[Version]:
+        """Gives each version that has changed. A text that soon comes back may show a slot."""
+        before, last_at = version.sessions, version.last_at
+        version.use(session_id, at, is_opening=is_opening)
+        if not (0 < before < version.sessions <= _EARLY_SESSIONS):
+            return [version]
+        if sum(last_at < other.first_at for other in self._known) < 2:
+            return [version]
+        changed = _find_slots(version, self._near(version))
+        self._known = [it for it in self._known if not it.merged_into]
+        return [version, *changed]
+
+    def _near(self, own: Version) -> list[Version]:
+        others = [it for it in reversed(self._known) if it is not own and not it.merged_into]
+        scores = [(version.nearness(own), len(version.template), version) for version in others]
+        ranked = sorted([it for it in scores if it[0]], key=lambda it: it[:2], reverse=True)
+        return [version for *_, version in ranked[:_COMPARED]]
 
     def keep(self, new: Version) -> None:
         """Those that only one session has used are forgotten first, and of those the oldest."""
@@ -143,9 +167,11 @@ def _find_slots(new: Version, near: Sequence[Version]) -> list[Version]:
     """Gives the versions that gained a slot, or were merged."""
     edits = [(edit, old) for old in near for edit in fit(old.template, new.template, is_young=False).edits]
     template, varying = new.template, dict[Version, None]()
-    for place in reversed(list(_places(edits))):
-        if slot := _slot_for(place, new):
-            start, end = min(edit.start for edit, _ in place), max(edit.end for edit, _ in place)
+    places = list(_places(edits))
+    is_unlike = 2 * sum(end - start for start, end in map(_span, places)) > len(new.template)
+    for place in reversed(places):
+        if slot := _slot_for(place, new, is_unlike):
+            start, end = _span(place)
             if slot == BLOCK:
                 start, end = _whole_sentences(new.template, start, end)
                 slot += "\n"
@@ -162,13 +188,13 @@ def _find_slots(new: Version, near: Sequence[Version]) -> list[Version]:
 
 
 def _merge_into(version: Version, others: Sequence[Version]) -> list[Version]:
-    """Merges the young ones that its template now fits, and gives them. The oldest lends its id."""
+    """Merges those that its template now fits, and gives them. The oldest lends its id."""
     merged = []
     for other in others:
         kept = version.current
-        if other is kept or other.merged_into or not other.is_young:
+        if other is kept or other.merged_into or other.is_established:
             continue
-        if not (found := fit(kept.template, other.template, is_young=kept.is_young)).edits:
+        if not (found := fit(kept.template, other.template, is_young=kept.is_young and other.is_young)).edits:
             older, newer = sorted([kept, other], key=lambda it: it.first_at)
             older.absorb(newer, found.widened)
             merged.append(other)
@@ -196,20 +222,30 @@ def _places(edits: _Place) -> Iterator[_Place]:
     yield from [place] if place else ()
 
 
-def _slot_for(place: _Place, new: Version) -> str | None:
+def _span(place: _Place) -> tuple[int, int]:
+    return min(edit.start for edit, _ in place), max(edit.end for edit, _ in place)
+
+
+def _slot_for(place: _Place, new: Version, is_unlike: bool) -> str | None:
     olds: dict[Version, tuple[str, ...]] = {}
     for edit, version in place:
         olds[version] = (*olds.get(version, ()), edit.old.strip())
     texts, kinds = len(set(olds.values())) + 1, {edit.kind for edit, _ in place}
-    needed = _TEXTS_FOR_A_SLOT["block"] if "block" in kinds else max(_TEXTS_FOR_A_SLOT[it] for it in kinds)
-    size = max(edit.end for edit, _ in place) - min(edit.start for edit, _ in place)
-    # Different apps may have a sentence in common, and nothing else.
-    is_most = "block" in kinds and 2 * size > len(new.template) and not any(it.is_labelled for it, _ in place)
-    if texts < (_TEXTS_FOR_A_SLOT["words"] if is_most else needed):
-        return None
     versions = sorted([*olds, new], key=lambda version: version.first_at)
-    is_fleeting = sum(max(version.sessions, 1) for version in versions) <= 1.5 * len(versions)
-    comes_back = any(old.last_at > later.first_at for old, later in zip(versions, versions[2:], strict=False))
-    if not (is_fleeting or kinds == {"name"} or texts >= _SURELY_A_SLOT or (comes_back and not is_most)):
-        return None
-    return BLOCK if "block" in kinds else WORDS if "words" in kinds else VALUE
+    sessions = sorted(max(version.sessions, 1) for version in versions)
+    is_fleeting = sum(sessions) <= 1.5 * len(versions)
+    # One text may be far the commonest. An edit that is rolled back comes back too, but after many sessions.
+    comes_back = sum(sessions[:-1]) <= _EARLY_SESSIONS * (len(versions) - 1) and any(
+        old.last_at > later.first_at for old, later in zip(versions, versions[2:], strict=False)
+    )
+    kind = "block" if "block" in kinds else max(kinds, key=_TEXTS_FOR_A_SLOT.__getitem__)
+    slot = {"block": BLOCK, "words": WORDS}.get(kind, VALUE)
+    if kind in ("block", "words") and not any(edit.is_labelled for edit, _ in place):
+        start, end = _span(place)
+        if is_unlike:  # Different apps may have a sentence in common, and little else.
+            kind, comes_back = "words", False
+        elif max(end - start, *[len("".join(old)) for old in olds.values()]) < _PASSAGE_CHARS:
+            kind = "words"
+    returning, fleeting = _TEXTS_FOR_A_SLOT[kind]
+    needed = returning if comes_back or kind == "name" else fleeting if is_fleeting else _SURELY_A_SLOT
+    return slot if texts >= needed else None

@@ -377,7 +377,9 @@ class TrialRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="tr
     before: Checked | None = None
     after: tuple[Checked, ...] = ()
     error: str | None = None
-    """Why a try has no result. If no try has one, the session counts under `errors`."""
+    """Why a try has no result."""
+    lost_tries: int = 0
+    """How many have none. If they are more than those that have one, the session counts under `errors`."""
 
     @property
     def passes(self) -> int:
@@ -386,7 +388,7 @@ class TrialRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="tr
     @property
     def outcome(self) -> TrialOutcome:
         """It has changed if more than half of the tries differ from the recording."""
-        if self.before is None or not self.after:
+        if self.before is None or len(self.after) < max(self.lost_tries, 1):
             return "errors"
         if self.before.passed:
             return "broken" if 2 * self.passes < len(self.after) else "still_passing"

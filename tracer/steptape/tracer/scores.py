@@ -2,6 +2,8 @@
 
 from steptape.tracer.errors import InputError
 
+EXPERIMENT = "experiment"
+"""The source of a check's values."""
 LONGEST_NAME = 200
 LARGEST_VALUE = 1e15
 """PostgreSQL fails on the mean of numbers near the end of a float's range."""

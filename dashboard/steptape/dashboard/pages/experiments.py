@@ -82,25 +82,28 @@ def _experiment(query: Query) -> Children:
         raise NotFoundError(f"There is no experiment {wanted!r}.")
     row, trials = found[0], most_urgent_first(store.trials(wanted))
     summary, spent = summary_of(trials), experiments.costs(store, [row.id]).get(row.id) or 0
-    rest = ", ".join(f"{summary.counts[outcome]:,} {_name(outcome)}" for outcome in OUTCOMES[2:])
+    counts = summary.counts
     tiles = [
-        parts.tile(
-            "Broken", units.count(summary.counts["broken"]), f"of {_progress(len(trials), row)} sessions"
-        ),
-        parts.tile("Fixed", units.count(summary.counts["fixed"]), rest),
-        parts.tile("Pass rate", _shift(summary.pass_rate, lambda share: units.percent(share, 1))),
-        parts.tile("Mean cost", _shift(summary.cost_usd, units.money)),
-        parts.tile("Mean latency", _shift(summary.latency_ms, units.duration)),
+        parts.tile("Broken", units.count(counts["broken"]), f"{counts['still_passing']:,} still passing"),
+        parts.tile("Fixed", units.count(counts["fixed"]), f"{counts['still_failing']:,} still failing"),
+        _tile("Pass rate", summary.pass_rate, lambda share: units.percent(share, 1)),
+        _tile("Mean cost", summary.cost_usd, units.money),
+        _tile("Mean latency", summary.latency_ms, units.duration),
         parts.tile("Spent", units.money(spent), f"of at most {units.money(row.max_cost_usd)}"),
     ]
+    done = f"{_progress(len(trials), row)} tried, {units.plural(counts['errors'], 'error')}"
     own = dcc.Link("Its own sessions", href=address(experiment=row.id), className="link")
     table = _trials(trials[query.offset : query.offset + PAGE_SIZE])
     return [
         html.Pre(f"{row.edit}\n--check {row.check}", className="well prose"),
         html.Div(tiles, className="tiles"),
         parts.note("info", summary.chance) if summary.chance else None,
-        card("Sessions", table, controls.pager(query, len(trials)), aside=own) if trials else None,
+        card("Sessions", table, controls.pager(query, len(trials)), aside=[done, own]) if trials else None,
     ]
+
+
+def _tile(label: str, shift: Shift, show: Callable[[float | None], str]) -> Children:
+    return parts.tile(label, show(shift.after), f"{show(shift.before)} before")
 
 
 def _shift(shift: Shift, show: Callable[[float | None], str]) -> str:

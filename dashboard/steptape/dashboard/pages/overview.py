@@ -91,16 +91,13 @@ def report(query: Query) -> Children:
     names = {group.name or "": group.name or "none" for group in groups}
     names |= titles.of(store, grouping, list(filter(None, names))) if grouping in titles.KINDS else {}
     losses = cache.losses(store, period, COSTLIEST)
-    charts = [
-        *_charts(buckets, colours, names, cells, latencies),
-        score_card(query, period, buckets, grouping, colours),
-    ]
     return [
         backlog_note(),
         highlights(query, losses, total.cost_usd),
         _tiles(total),
         figures.legend({names[name]: colour for name, colour in colours.items()} | others),
-        html.Div(charts, className="columns"),
+        html.Div(_charts(buckets, colours, names, cells, latencies), className="columns"),
+        score_card(query, period, buckets, grouping, colours),
         card(f"By {GROUP_NAMES[grouping]}", _groups(query, grouping, groups, colours, names, total)),
         losses_card(losses, query.period_words),
         html.Div(

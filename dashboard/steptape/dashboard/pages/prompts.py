@@ -28,10 +28,10 @@ MOST_CHANGES = 30
 _Figure = Callable[[Version, Outcomes], str]
 FIGURES: dict[str, _Figure] = {
     "Sessions": lambda row, _: units.count(row.sessions),
-    "Steps a session": lambda row, _: f"{row.steps / row.sessions:,.1f}" if row.sessions else units.UNKNOWN,
-    "Cost a session": lambda row, it: units.money(it.cost_usd and it.cost_usd / (row.sessions or 1)),
+    "Mean steps": lambda row, _: f"{row.steps / row.sessions:,.1f}" if row.sessions else units.UNKNOWN,
+    "Mean cost": lambda row, it: units.money(it.cost_usd and it.cost_usd / (row.sessions or 1)),
     "Cost": lambda _, it: units.money(it.cost_usd),
-    "Errors a step": lambda row, it: units.percent(it.errors, row.steps),
+    "Errors": lambda row, it: units.percent(it.errors, row.steps),
     "Score": lambda _, it: units.UNKNOWN if it.score is None else score_values.shown(it.score),
 }
 
@@ -74,11 +74,11 @@ def _listing(query: Query, score: str | None) -> Children:
 
     def figure(name: str) -> Column[Version]:
         return Column(
-            name, lambda row: FIGURES[name](row, outcomes[row.id]), 30 + 7 * max(len(name), 7), numeric=True
+            name, lambda row: FIGURES[name](row, outcomes[row.id]), 28 + 7 * max(len(name), 7), numeric=True
         )
 
     columns: list[Column[Version]] = [
-        Column("Version", lambda row: dcc.Link(row.title, href=_link(query, row)), 130),
+        Column("Version", lambda row: dcc.Link(row.title, href=_link(query, row)), 120),
         Column("Begins", lambda row: html.Span(shown(row.opening), className="muted"), 120, grows=True),
         Column("First seen", lambda row: parts.moment(row.first_seen), 104),
         Column("Last seen", lambda row: parts.moment(row.last_seen), 104),

@@ -104,7 +104,9 @@ def _form(run: Run, view: str, step_id: str) -> Children:
 def _destination(run: Run, step: StepRecord) -> Children:
     """Nothing is chosen if the step's upstream has another host here: the key may be another vendor's."""
     hosts: dict[str, str] = context.api().call("GET", session_path(run.session_id, "hosts"))
-    is_same = step.upstream in hosts and (step.host in (None, hosts[step.upstream]) or not step.imported)
+    is_same = step.upstream in hosts and (
+        step.host in (None, hosts[step.upstream]) or not (step.imported or step.replayed)
+    )
     return dmc.Select(
         id="upstream",
         label="Send to",

@@ -179,7 +179,7 @@ def reply_card(
         else None,
         calls,
         _problem(step),
-        el("p.missed.muted", icon("database"), f" Cache miss: {sentence(loss)}", title=loss.excerpt)
+        el("p.missed.muted", icon("database"), f"Cache miss: {sentence(loss)}", title=loss.excerpt)
         if loss
         else None,
         scores.listed(given),

@@ -96,6 +96,8 @@ def experiment(
 
 
 def _described(at: str, edits: dict[str, Any], command: list[str] | None) -> str:
+    from steptape.cli.experiments.masking import masked
+
     words = ["--at", at]
     for name in ("model", "system"):
         words += [f"--{name}", edits[name]] if name in edits else []
@@ -104,4 +106,4 @@ def _described(at: str, edits: dict[str, Any], command: list[str] | None) -> str
         word for pair in edits.get("tool_results", {}).items() for word in ("--tool-result", "=".join(pair))
     ]
     words += ["--", *command] if command else []
-    return shlex.join([output.brief(word, _SHOWN) or "" for word in words])
+    return shlex.join([output.brief(masked(word, command or ()), _SHOWN) or "" for word in words])

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, SupportsFloat
 
+from steptape.cli.experiments.masking import masked
 from steptape.client.runs import Run
 from steptape.tracer.errors import InputError
 from steptape.tracer.records import Checked
@@ -32,7 +33,8 @@ class Check:
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # pytest.fail and sys.exit raise no Exception.
-            raise CheckError(f"The check raised {type(error).__name__}: {error}".removesuffix(": ")) from None
+            raised = f"{type(error).__name__}: {error}".removesuffix(": ")
+            raise CheckError(f"The check raised {masked(raised, ())}") from None
         if not abs(value) <= LARGEST_VALUE:
             raise CheckError(f"The check must return a bool or a finite number, not {verdict!r:.60}.")
         return Checked(

@@ -15,8 +15,9 @@ def estimate(subjects: Sequence[Subject], repeat: int, max_cost: float) -> str:
     costs = [subject.estimate_usd for subject in subjects if subject.before]
     total, unknown = repeat * sum(filter(None, costs)), costs.count(None)
     times = f", {repeat} times each" if repeat > 1 else ""
-    text = f"estimated cost: {output.money(total)} for {output.count(len(costs), 'session')}{times}"
-    text += f", without {unknown:,} whose cost is unknown" if unknown else ""
+    amount = "unknown" if 0 < unknown == len(costs) else output.money(total)
+    text = f"estimated cost: {amount} for {output.count(len(costs), 'session')}{times}"
+    text += f", without {unknown:,} whose cost is unknown" if 0 < unknown < len(costs) else ""
     short = ", so some sessions may go untried" * (total > max_cost)
     return f"{text}. It stops at {output.money(max_cost)}{short}."
 
@@ -54,12 +55,16 @@ def _changes(trials: Sequence[TrialRecord], repeat: int) -> list[str]:
     shown = [it for it in ordered if it.outcome in ("broken", "fixed") or 0 < it.passes < len(it.after)]
     found = [
         f"{trial.outcome.replace('_', ' ')}: steptape diff {trial.session_id} {telling_try(trial)}"
-        + (f"  (passed {trial.passes} of {len(trial.after)}" if repeat > 1 else "")
-        + (", could be chance)" if trial.may_be_chance else ")" * (repeat > 1))
+        + (f"  ({_tries(trial)})" if repeat > 1 else "")
         for trial in shown[:_LISTED]
     ]
     more = [f"and {len(shown) - _LISTED:,} more, on the Experiments page"] * (len(shown) > _LISTED)
     return ["", *found, *more] if found else []
+
+
+def _tries(trial: TrialRecord) -> str:
+    lost = f", {trial.lost_tries} more had an error" * bool(trial.lost_tries)
+    return f"passed {trial.passes} of {len(trial.after)}{lost}" + ", could be chance" * trial.may_be_chance
 
 
 def _errors(trials: Sequence[TrialRecord]) -> list[str]:

@@ -12,6 +12,7 @@ import msgspec
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from steptape.cli import output
 from steptape.cli.experiments.checks import Check
 from steptape.cli.experiments.schedule import Schedule
 from steptape.client.api import ControlClient
@@ -40,7 +41,11 @@ def chosen_sessions(api: ControlClient, sql: str | None, problem: str | None) ->
 def subjects_of(api: ControlClient, sessions: Sequence[str], fields: Mapping[str, Any]) -> list[Subject]:
     batches = [sessions[start : start + BATCH] for start in range(0, len(sessions), BATCH)]
     replies = [api.call("POST", f"{ROUTES}/subjects", {"sessions": batch, **fields}) for batch in batches]
-    return [subject for reply in replies for subject in msgspec.convert(reply, list[Subject])]
+    found = [subject for reply in replies for subject in msgspec.convert(reply, list[Subject])]
+    # Tries have their recordings' users and tags, so the same query finds them the next time.
+    if (recorded := [subject for subject in found if not subject.is_a_try]) and len(recorded) < len(found):
+        output.note(f"left out {output.count(len(found) - len(recorded), 'session')} of earlier experiments.")
+    return recorded or found
 
 
 def run_trials(

@@ -26,6 +26,7 @@ class _Trial:
     before: Checked | None = None
     after: list[Checked] = field(default_factory=list)
     error: str | None = None
+    lost_tries: int = 0
 
     def record(self) -> TrialRecord:
         return TrialRecord(
@@ -34,6 +35,7 @@ class _Trial:
             before=self.before,
             after=tuple(self.after),
             error=self.error,
+            lost_tries=self.lost_tries,
         )
 
 
@@ -89,12 +91,11 @@ class Schedule:
             except queue.Empty:
                 continue
         try:
-            if tried.after:
-                trial.after.append(self._check(tried.after, tried.step_id))
-            else:
-                trial.error = tried.error
+            if not tried.after:
+                raise CheckError(tried.error)
+            trial.after.append(self._check(tried.after, tried.step_id))
         except CheckError as error:
-            trial.error = str(error)
+            trial.error, trial.lost_tries = str(error), trial.lost_tries + 1
         trial.tries_left -= 1
         return trial
 

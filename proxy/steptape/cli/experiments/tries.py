@@ -11,6 +11,7 @@ import psutil
 
 from steptape.cli import output
 from steptape.cli.child import exit_code, found
+from steptape.cli.experiments.masking import masked
 from steptape.cli.key_flags import key_for
 from steptape.cli.replaying import launch_for
 from steptape.client.api import ControlClient
@@ -82,6 +83,8 @@ class Forks(ExitStack):
         failure = self._run(launch)
         if (details := api.replay_details(fork)).counts.missed:
             return Tried(error=details.misses[0].message)
+        if details.unreplaced:
+            return Tried(error=f"The text to replace, {details.unreplaced[0]!r}, is not in the app's prompt.")
         tried = msgspec.convert(api.call("GET", f"{path}/forks/{fork}"), Tried)
         is_explained = tried.is_over_budget or tried.retry_after_s is not None
         return Tried(error=failure) if failure and not is_explained else tried
@@ -110,7 +113,9 @@ class Forks(ExitStack):
                 return None
             errors.seek(max(errors.seek(0, 2) - _TAIL_BYTES, 0))
             last_line = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-            return f"The command exited with {code}" + (f": {last_line}" if last_line else ".")
+            return f"The command exited with {code}" + (
+                f": {masked(last_line, launch.command)}" if last_line else "."
+            )
 
     def _stop_children(self) -> None:
         processes = []

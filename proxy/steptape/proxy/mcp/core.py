@@ -97,7 +97,7 @@ class Core:
             if self.is_guarded and (why := mcp.ambiguity(run.body)):
                 raise RefusalError("tool", _cannot_check(why))
             entry = await self.calls.replays.answer_tool_run(run, is_lookup=request.message.is_lookup)
-            if entry and not await self._needs_real_handshake(request):
+            if entry and not await self._needs_real_server(request):
                 return request, await self._replay(request, entry, pause)
             if run.tool:
                 run = await self.calls.admit(run, run.tool, await self._catalog.declared(run), pause)
@@ -171,12 +171,14 @@ class Core:
                 return self._tasks.settle_by_status(task.finished_by(run), _failed(ending, failure))
         return await self.calls.settle(run, ending)
 
-    async def _needs_real_handshake(self, request: McpRequest) -> bool:
-        """A fork will call the real server, which serves only clients that have greeted it."""
-        if request.message.method != mcp.INITIALIZE:
+    async def _needs_real_server(self, request: McpRequest) -> bool:
+        """A fork will call it, so it must be greeted. A fork of edited code takes its present tools too."""
+        if request.message.method not in (mcp.INITIALIZE, "tools/list"):
             return False
         replay = await self.calls.replays.named_by(request.run.inbound)
-        return replay is not None and not replay.plan.is_strict
+        if replay is None or replay.plan.is_strict:
+            return False
+        return request.message.method == mcp.INITIALIZE or replay.recording.by_conversation
 
     async def _replay(self, request: McpRequest, entry: Entry, pause: Pause) -> Response:
         recorded, step, message = entry.response, entry.step, request.message

@@ -16,12 +16,11 @@ from steptape.proxy.values.session_state import ExperimentMark
 from steptape.tracer.errors import InputError, NotFoundError
 from steptape.tracer.pricing import Pricer
 from steptape.tracer.records import ExperimentRecord, ScoreRecord, StepRecord, TrialRecord, new_id
-from steptape.tracer.scores import LONGEST_NAME
+from steptape.tracer.scores import EXPERIMENT, LONGEST_NAME
 from steptape.tracer.store.base import SpendScope, Store
 
 _MARKS = KeyNamespace("experiment", ExperimentMark, DAY_S)
 _TOO_MANY = (429, 529)
-SOURCE = "experiment"
 
 
 class Experiments:
@@ -70,7 +69,7 @@ class Experiments:
                 step_id=run.step_id,
                 name=score_name[:LONGEST_NAME],
                 value=run.value,
-                source=SOURCE,
+                source=EXPERIMENT,
                 created_at=time.time(),
             )
             for run in (trial.before, *trial.after)
@@ -92,12 +91,13 @@ class Experiments:
             index = step.step_index or 0
             make_plan(session_id, steps, options, None)
         except (InputError, NotFoundError) as error:
-            return Subject(session=session_id, error=str(error))
+            return Subject(session=session_id, error=str(error), is_a_try=any(it.experiment for it in steps))
         live = [it for it in steps if it.usage and (it.step_index or 0) >= index] if forks else [step]
         costs = [self._estimate(it, options.model if it.api == step.api else None) for it in live]
         return Subject(
             session=session_id,
             before=Run.of(session_id, steps if forks else [step]),
+            is_a_try=step.experiment is not None,
             step_index=index,
             step_id=None if forks else step.id,
             upstream=step.upstream or "",

@@ -99,7 +99,11 @@ class Reruns:
         """In a tape, or a run with URLs of its own, an upstream's name may have meant another vendor."""
         target = self._upstreams.find(sending.upstream or step.upstream or "", sending.upstreams, route)
         host, is_chosen = host_of(target.url), target.name in map(str.lower, sending.chosen)
-        is_foreign = step.imported or target.name in (await self._sessions.state(step.session_id)).upstreams
+        is_foreign = (
+            step.imported
+            or step.replayed
+            or target.name in (await self._sessions.state(step.session_id)).upstreams
+        )
         if is_foreign and step.host not in (None, host) and not is_chosen:
             raise InputError(
                 f"Step {step.step_index} was recorded against {step.host}, but the upstream {target.name} is "

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from steptape.tracer.matching import Difference, Form, Ignore, first_difference
-from steptape.tracer.variation import IN_PROMPTS, Kind, stable
+from steptape.tracer.variation import Kind, stable
 
 SETUP = ("model", "system", "tools", "parameters")
 """The fields of a model call's form that are no part of its conversation."""
@@ -59,13 +59,13 @@ def results_of(form: Form) -> dict[str, Form]:
     }
 
 
-def traits_of(form: Form) -> frozenset[str]:
-    """What tells one agent from another: the stable words of its prompt, and its tools' names."""
-    return frozenset([*stable(form["system"], IN_PROMPTS).split(), *[f"{name}()" for name in form["tools"]]])
-
-
-def likeness(a: frozenset[str], b: frozenset[str]) -> float:
-    return len(a & b) / len(a | b) if a or b else 1
+def likeness(recorded: Form, received: Form, disregarding: Kind) -> float:
+    """By their prompts' words and their tools' names. An added word counts for less than a lost one."""
+    old, new = (
+        {*stable(form["system"], disregarding).split(), *[f"{name}()" for name in form["tools"]]}
+        for form in (recorded, received)
+    )
+    return len(old & new) * (1 / len(old | new) + 1 / len(old)) / 2 if old else float(not new)
 
 
 def disregarded(recorded: Form, received: Form, mask: Callable[[str], str]) -> Iterator[Difference]:

@@ -10,7 +10,8 @@ from steptape.proxy.live.base import DAY_S, KeyNamespace, LiveState
 from steptape.proxy.replay.recording import Entry
 
 _MISSES_KEPT = 20
-Unserved = Literal["live", "missed"]
+Unserved = Literal["live", "missed", "asked"]
+"""`asked` counts the live requests that were model calls."""
 
 
 class Served(Struct, frozen=True):
@@ -21,6 +22,7 @@ class Served(Struct, frozen=True):
 _OPENED = KeyNamespace("replay-opened", bool, DAY_S)
 _CLAIMS = KeyNamespace("replay-claims", bool, DAY_S, capacity=500_000)
 _SERVED = KeyNamespace("replay-served", Served, DAY_S)
+_ORIGINS = KeyNamespace("replay-origins", str, DAY_S, capacity=100_000)
 _MISSES = KeyNamespace("replay-misses", Miss, DAY_S)
 _NUMBERS = KeyNamespace("replay-numbers", int, DAY_S, capacity=30_000)
 _TALLIES = KeyNamespace("replay-tallies", int, DAY_S, capacity=30_000)
@@ -30,6 +32,7 @@ class Cursors:
     def __init__(self, live: LiveState) -> None:
         self._opened = live.table(_OPENED)
         self._claims = live.table(_CLAIMS)
+        self._origins = live.table(_ORIGINS)
         self._served = live.stacks(_SERVED, depth=_CLAIMS.capacity)
         self._misses = live.stacks(_MISSES, depth=_MISSES_KEPT)
         self._numbers = live.counters(_NUMBERS)
@@ -54,6 +57,20 @@ class Cursors:
 
     async def served(self, replay: str) -> list[Served]:
         return list(reversed(await self._served.items(replay)))
+
+    async def note_origin(self, step_id: str, recorded_id: str) -> None:
+        await self._origins.put(step_id, recorded_id)
+
+    async def origin_of(self, step_id: str) -> str | None:
+        """The recorded step that a replay's own step was served from."""
+        return await self._origins.get(step_id)
+
+    async def note_replaced(self, replay: str, number: int) -> None:
+        await self._claims.add(f"{replay}:replaced:{number}", True)
+
+    async def has_replaced(self, replay: str, number: int) -> bool:
+        """Whether a request has had the text of the plan's replacement of this number."""
+        return bool(await self._claims.get(f"{replay}:replaced:{number}"))
 
     async def note_miss(self, replay: str, miss: Miss) -> None:
         """The first ones are the cause, and the rest mostly follow from them."""

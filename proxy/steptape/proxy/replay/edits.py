@@ -65,15 +65,21 @@ class Edits(Struct, frozen=True):
     def prompt_for(self, own: str) -> str:
         prompt = own if self.system is None else self.system
         for old, new in self.replace:
-            prompt = prompt.replace(old, new)
+            if not (old in new and new in prompt):  # The source may have had the same addition since.
+                prompt = prompt.replace(old, new)
         return prompt
+
+    def found_in(self, own: str) -> Iterator[int]:
+        """The numbers of the replacements whose old text this prompt has."""
+        for done, (old, _) in enumerate(self.replace):
+            if old in structs.replace(self, replace=self.replace[:done]).prompt_for(own):
+                yield done
 
     def check_texts(self, prompts: Iterable[str], where: str) -> None:
         """Raises unless each text to replace is in one of these system prompts. `where` is like "step 3"."""
-        prompts = set(prompts)
-        for done, (old, _) in enumerate(self.replace):
-            so_far = structs.replace(self, replace=self.replace[:done])
-            if not any(old in so_far.prompt_for(prompt) for prompt in prompts):
+        found = {number for prompt in set(prompts) for number in self.found_in(prompt)}
+        for number, (old, _) in enumerate(self.replace):
+            if number not in found:
                 raise InputError(f"The text to replace, {old!r}, is not in the system prompt of {where}.")
 
     def for_request(self, wire: WireFormat, request: Request, ignore: Ignore) -> "Edits":

@@ -58,8 +58,9 @@ class Plan(Struct, frozen=True, kw_only=True):
 
         Raises unless each text to replace is in the prompt of a step that goes live.
         """
-        calls = [entry for entry in recording.entries if "model" in entry.form]
-        if not calls or self.edits == Edits():
+        if self.edits.api or self.edits == Edits():  # An earlier version stored its plans unaimed.
+            return self
+        if not (calls := [entry for entry in recording.by_id.values() if "model" in entry.form]):
             return self
         live = [entry for entry in calls if not self.serves(entry)] or calls[-1:]
         self.edits.check_texts(

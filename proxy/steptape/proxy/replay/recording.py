@@ -12,13 +12,16 @@ from steptape.client.replays import Match, RecordedRoute, RecordedStep
 from steptape.proxy.replay import conversations
 from steptape.proxy.replay.tool_forms import tool_form, uncovered_servers
 from steptape.tracer import jsontext, matching
+from steptape.tracer.formats.other import counts_tokens
 from steptape.tracer.formats.socket_log import UNASKED_HEADER, UNREAD_HEADER
 from steptape.tracer.masking.redactor import MASK
 from steptape.tracer.masking.secrets import Secret
 from steptape.tracer.matching import Form, Ignore
 from steptape.tracer.records import Exchange, Response, StepRecord
+from steptape.tracer.variation import IN_PROMPTS, Kind
 
 _PATIENCE_S = 5
+_NONE = Response(0, (), b"")
 
 
 class Keys(NamedTuple):
@@ -86,6 +89,7 @@ class Recording:
         self.ignore, self.by_conversation = ignore, match == "conversation"
         self.entries: list[Entry] = []
         self.by_id: dict[str | None, Entry] = {}
+        """With the requests that got no answer, which cannot be served but show what the model was sent."""
         self.size = 0
         """About how many bytes it holds."""
         self.has_masks = False
@@ -96,10 +100,8 @@ class Recording:
         self.holds = lru_cache(maxsize=64)(self._holds)
         """Whether any recorded request has this secret unmasked."""
         for step, moment in zip(steps, _moments(steps), strict=True):
-            if step.exchange and (response := _received(step)):
-                own, *others = [self._keyed(form, self._shared) for form in _forms(step, step.exchange)]
-                entry = Entry(structs.replace(step, exchange=None), response, own.form, own.compared, moment)
-                self._add(entry, {key for keyed in (own, *others) for key in keyed.keys if key})
+            if step.exchange:
+                self._add(step, step.exchange, moment)
 
     def keyed(self, form: Form) -> Keyed:
         """Most of a request is history that the recording has already blanked and hashed."""
@@ -113,13 +115,13 @@ class Recording:
         """Equal but for ignored text."""
         return self._found.get(asked.keys.loose, ())
 
-    def with_conversation(self, asked: Keyed) -> Sequence[Entry]:
-        """The nearest first, as with `after_same_reply`."""
-        return _of_nearest_agent(self._found.get(asked.keys.conversation, ()), asked.form)
+    def with_conversation(self, asked: Keyed, follows: str | None = None) -> Sequence[Entry]:
+        """The nearest first. `follows` is the recorded step whose reply the request continues, if known."""
+        return _of_nearest_agent(self._found.get(asked.keys.conversation, ()), asked.form, follows)
 
-    def after_same_reply(self, asked: Keyed) -> Sequence[Entry]:
-        """With the same conversation up to its last reply, whatever the app has added to that."""
-        return _of_nearest_agent(self._found.get(asked.keys.replies, ()), asked.form)
+    def after_same_reply(self, asked: Keyed, follows: str | None) -> Sequence[Entry]:
+        """The same for the conversation up to its last reply, whatever the app has added to that."""
+        return _of_nearest_agent(self._found.get(asked.keys.replies, ()), asked.form, follows)
 
     def nearest(self, forms: Sequence[Keyed], served: Container[str]) -> tuple[Keyed, Entry | None]:
         """Of several forms of one request, the one that comes nearest to an entry, and that entry."""
@@ -147,11 +149,15 @@ class Recording:
     def _holds(self, secret: Secret) -> bool:
         return any(secret.is_in(jsontext.dumps(part.exact).encode()) for part in self._parts.values())
 
-    def _add(self, entry: Entry, keys: set[bytes]) -> None:
-        self.entries.append(entry)
-        self.by_id[entry.step.id] = entry
+    def _add(self, step: StepRecord, exchange: Exchange, moment: float) -> None:
+        own, *others = [self._keyed(form, self._shared) for form in _forms(step, exchange)]
+        response = _received(step)
+        entry = Entry(structs.replace(step, exchange=None), response or _NONE, own.form, own.compared, moment)
+        self.by_id[step.id] = entry
+        self.entries += [entry] if response else []
         self.size += len(entry.response.body) + 16 * len(entry.form.get("messages", ())) + 2000
-        for key in keys:
+        keys = {key for keyed in (own, *others) for key in keyed.keys} if response else {own.keys.replies}
+        for key in filter(None, keys):
             self._found[key].append(entry)
 
     def _keyed(self, form: Form, part_for: Callable[[bytes, Any, str], _Part]) -> Keyed:
@@ -177,6 +183,8 @@ class Recording:
         if self.by_conversation and "messages" in form:
             replies = said[: conversations.replies_end(compared) or None]
             keys = keys._replace(conversation=key(2, "said", said), replies=key(2, "replies", replies))
+        elif self.by_conversation and counts_tokens(form.get("request", "")):  # It repeats the whole prompt.
+            keys = keys._replace(conversation=matching.key_of(form["request"]))
         return Keyed(exact, compared, keys)
 
     def _shared(self, key: bytes, value: Any, name: str) -> _Part:
@@ -205,15 +213,24 @@ def _plain(message: Form) -> Form:
     return message | {"parts": parts}
 
 
-def _of_nearest_agent(entries: Sequence[Entry], form: Form) -> Sequence[Entry]:
-    """Parallel agents may have one conversation, and each must get its own replies."""
-    if len(entries) < 2:
+def _of_nearest_agent(entries: Sequence[Entry], form: Form, follows: str | None) -> Sequence[Entry]:
+    """Parallel agents may have one conversation, and each must get its own replies.
+
+    A retry has the stable words of its first try, so those choose the agent, and all words only the order.
+    """
+    entries = [it for it in entries if follows and it.step.previous_step_id == follows] or entries
+    if len(entries) < 2 or "messages" not in form:
         return entries
-    traits = conversations.traits_of(form)
-    scores = [conversations.likeness(conversations.traits_of(entry.form), traits) for entry in entries]
+    scores = [conversations.likeness(entry.form, form, IN_PROMPTS) for entry in entries]
     best = max(scores)
     own = [entry for entry, score in zip(entries, scores, strict=True) if score == best]
-    return sorted(own, key=lambda entry: matching.distance(entry.form, form))
+    return sorted(
+        own,
+        key=lambda it: (
+            -conversations.likeness(it.form, form, Kind.CLOCKS),
+            matching.distance(it.form, form),
+        ),
+    )
 
 
 def _routes(steps: Sequence[StepRecord]) -> tuple[RecordedRoute, ...]:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import takewhile
 
 from msgspec import Struct, structs
@@ -11,7 +12,7 @@ from steptape.proxy.access import Caller
 from steptape.proxy.live.base import DAY_S, KeyNamespace
 from steptape.proxy.live.durable import Facts
 from steptape.proxy.replay import conversations, fork
-from steptape.proxy.replay.cursor import Cursors, Served
+from steptape.proxy.replay.cursor import Cursors, Served, Unserved
 from steptape.proxy.replay.library import Library
 from steptape.proxy.replay.masked_forms import MaskedForms
 from steptape.proxy.replay.misses import explain
@@ -71,7 +72,7 @@ class Replays:
             )
         plan = plan.aimed(recording)
         if plan.from_step is not None and (origin := await self._plans.get(session_id)):
-            plan = structs.replace(plan, inherited=(*origin.inherited, origin.edits))
+            plan = structs.replace(plan, inherited=(*origin.inherited, origin.aimed(recording).edits))
         replay_id = await self._sessions.start(
             name=name,
             owner=owner,
@@ -88,12 +89,13 @@ class Replays:
     async def find(self, replay_id: str, caller: Caller) -> Replay:
         plan = await self.plan_of(replay_id, caller)
         try:
-            return Replay(replay_id, plan, await self._recording(plan))
+            recording = await self._recording(plan)
         except NotFoundError:
             raise RefusalError(
                 "replay",
                 f"Session {plan.recording} has been deleted, so this replay of it has nothing to serve.",
             ) from None
+        return Replay(replay_id, plan.aimed(recording), recording)
 
     async def plan_of(self, replay_id: str, caller: Caller) -> Plan:
         plan = await self._plans.get(replay_id)
@@ -135,12 +137,22 @@ class Replays:
         forms = self._forms.of_request(parsed, inbound.kept_path(), inbound.body, recording)
         if inheriting := fork.edited(placed, plan.inherited, {}, recording.ignore):
             forms[:0] = self._forms.of_request(parsed, inheriting.path, inheriting.body, recording)
-        entry, results = await self._take(replay, forms), {}
+        previous = placed.place.previous if recording.by_conversation else None
+        follows = await self._cursors.origin_of(previous.step_id) if previous else None
+        entry, results = await self._take(replay, forms, follows), {}
         if recording.by_conversation and parsed.request:
-            counterpart, agent_id = entry or _first_live(replay, forms), placed.place.context.agent_id
+            if entry:
+                await self._cursors.note_origin(parsed.id, entry.step.id)
+            counterpart, agent_id = (
+                entry or _first_live(replay, forms, follows),
+                placed.place.context.agent_id,
+            )
             results = await self._results.find(
                 replay.id, recording, parsed.request, agent_id, forms, counterpart
             )
+        if parsed.request and plan.edits.replace:
+            for number in plan.edits.found_in((inheriting.request if inheriting else parsed.request).system):
+                await self._cursors.note_replaced(replay.id, number)
         placed = fork.restated(placed, (*plan.inherited, plan.edits), results, recording.ignore)
         if entry:
             return placed, Recorded(entry.response, entry.step, plan.paced)
@@ -154,14 +166,18 @@ class Replays:
         forms = self._forms.of_tool_run(run, replay.recording)
         return await (self._look_up if is_lookup else self._take)(replay, forms)
 
-    async def _take(self, replay: Replay, forms: Sequence[Keyed]) -> Entry | None:
+    async def _take(self, replay: Replay, forms: Sequence[Keyed], follows: str | None = None) -> Entry | None:
         """Serve, count as live, or refuse one request of any kind. `forms` are its masked forms."""
-        if entry := await self._serve(replay, forms):
+        if entry := await self._serve(replay, forms, follows):
             return entry
-        has_forked = replay.plan.from_step is not None and await self._cursors.total(replay.id, "live")
-        if not has_forked:
+        # A tool that has run for real says nothing of whether the query is the recorded one.
+        has_query = replay.recording.by_conversation and "messages" in forms[0].form
+        tally: Unserved = "asked" if has_query else "live"
+        if replay.plan.from_step is None or not await self._cursors.total(replay.id, tally):
             await self._judge_miss(replay, forms)
         await self._cursors.count(replay.id, "live")
+        if has_query:
+            await self._cursors.count(replay.id, "asked")
         return None
 
     async def _look_up(self, replay: Replay, forms: Sequence[Keyed]) -> Entry | None:
@@ -194,6 +210,13 @@ class Replays:
             tuple(entry.reference for entry in unused),
             replay.recording.uncovered,
             replay.recording.routes,
+            tuple(
+                [
+                    self._forms.shown(old)
+                    for number, (old, _) in enumerate(replay.plan.edits.replace)
+                    if live and not await cursors.has_replaced(replay.id, number)
+                ]
+            ),
         )
 
     async def _judge_miss(self, replay: Replay, forms: Sequence[Keyed]) -> None:
@@ -206,9 +229,15 @@ class Replays:
                 await self._cursors.count(replay.id, "missed")
                 raise RefusalError("replay", miss.message)
 
-    async def _serve(self, replay: Replay, forms: Sequence[Keyed]) -> Entry | None:
+    async def _serve(
+        self, replay: Replay, forms: Sequence[Keyed], follows: str | None = None
+    ) -> Entry | None:
         recording, serves = replay.recording, replay.plan.serves
-        for find in (recording.equal_to, recording.like, recording.with_conversation):
+        for find in (
+            recording.equal_to,
+            recording.like,
+            partial(recording.with_conversation, follows=follows),
+        ):
             for asked in forms:
                 if entry := await self._cursors.claim(replay.id, takewhile(serves, find(asked))):
                     differences = () if find == recording.equal_to else self._drift(entry, asked, recording)
@@ -223,10 +252,10 @@ class Replays:
         return [first_difference(entry.form, asked.form, Ignore(), self._forms.shown)]
 
 
-def _first_live(replay: Replay, forms: Sequence[Keyed]) -> Entry | None:
+def _first_live(replay: Replay, forms: Sequence[Keyed], follows: str | None) -> Entry | None:
     """The recorded request that this live one stands for, if all that led up to that has been served."""
     by_id = replay.recording.by_id
-    for entry in (entry for asked in forms for entry in replay.recording.after_same_reply(asked)):
+    for entry in (entry for asked in forms for entry in replay.recording.after_same_reply(asked, follows)):
         previous = by_id.get(entry.step.previous_step_id)
         if previous is None or replay.plan.serves(previous):
             return entry
@@ -237,7 +266,10 @@ def _is_at_fork(replay: Replay, nearest: Entry | None, served: set[str]) -> bool
     """Before that point, a request with no match is a miss: nobody asked to pay for it."""
     if replay.plan.from_step is None:
         return False
-    awaited = any(entry.step.kind == "model" for entry in _unused(replay, served))
+    awaited = any(
+        entry.step.kind == "model" or (entry is nearest and replay.recording.by_conversation)
+        for entry in _unused(replay, served)
+    )
     return not awaited or (nearest is not None and not replay.plan.serves(nearest))
 
 
@@ -245,7 +277,9 @@ def _has_recorded_query(replay: Replay, forms: Sequence[Keyed]) -> bool:
     """Where conversations must match, so must the query with which a fork goes live."""
     if not (replay.recording.by_conversation and "messages" in forms[0].form):
         return True
-    live = [it for it in replay.recording.entries if "messages" in it.form and not replay.plan.serves(it)]
+    live = [
+        it for it in replay.recording.by_id.values() if "messages" in it.form and not replay.plan.serves(it)
+    ]
     queries = [conversations.query_of(asked.compared) for asked in forms]
     return not live or any(conversations.query_of(entry.compared) in queries for entry in live)
 

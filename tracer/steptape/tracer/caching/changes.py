@@ -8,11 +8,19 @@ from msgspec import Struct
 
 from steptape.tracer import jsontext
 from steptape.tracer.conversation import Message, Request, Tool
+from steptape.tracer.masking.finder import MASK
 from steptape.tracer.sizes import message_sizes, text_size
 from steptape.tracer.variation import Kind, with_marks
 
 _SHOWN_BEFORE, _SHOWN_AFTER = 60, 140
-_KINDS = {"time": Kind.CLOCKS, "date": Kind.DATES, "id": Kind.IDS | Kind.REQUEST_IDS, "number": Kind.COUNTERS}
+_MOVE_IT = "move it to the end, into the newest message"
+"""At the end of the system prompt it would still come before the history."""
+_KINDS = {
+    "time": Kind.CLOCKS,
+    "date": Kind.DATES | Kind.SHORT_DATES,
+    "id": Kind.IDS | Kind.REQUEST_IDS,
+    "number": Kind.COUNTERS,
+}
 _CACHED_PARAMETERS = ("tool_choice", "response_format", "text", "thinking", "reasoning", "reasoning_effort")
 
 
@@ -35,6 +43,9 @@ class Overlap(Struct, frozen=True):
     shared: int
     """What the later request has of the earlier one, wherever it has it."""
     change: Change | None
+    has_media: bool = False
+    """The earlier request has images or files, so its bytes of text say little of its tokens."""
+    has_all_messages: bool = True
 
 
 def overlap(old: Request, new: Request, *, is_one_conversation: bool) -> Overlap:
@@ -46,12 +57,22 @@ def overlap(old: Request, new: Request, *, is_one_conversation: bool) -> Overlap
     shared = sum(size for tool, size in zip(old.tools, tools, strict=True) if tool in new.tools)
     shared += _shared_text(old.system, new.system)
     change = _of_tools(old, new) or _of_system(old.system, new.system, sum(tools))
-    if is_held or new.messages[: len(old.messages)] == old.messages:
+    if has_all := is_held or new.messages[: len(old.messages)] == old.messages:
         shared += history
     elif is_one_conversation:
         shared += _shared_history(old.messages, new.messages)
         change = change or _of_history(old.messages, new.messages, setup)
-    return Overlap(setup + history or 1, setup, shared, change or _of_parameters(old, new, setup))
+    has_media = any(message.media for message in old.messages)
+    change = change or _of_parameters(old, new, setup)
+    return Overlap(setup + history or 1, setup, shared, change, has_media, has_all)
+
+
+def hidden_change(request: Request) -> Change | None:
+    """For two requests that are stored alike, though their prompts or tools were not."""
+    if (at := request.system.find(MASK)) < 0:
+        return None
+    what = f"The redacted text in line {request.system.count(chr(10), 0, at) + 1} of the system prompt"
+    return Change("system", what, _MOVE_IT, None, sum(map(_size_of, request.tools)) + at)
 
 
 def _in_common(a: Sequence[object], b: Sequence[object]) -> int:
@@ -105,9 +126,7 @@ def _of_system(old: str, new: str, offset: int) -> Change | None:
     start = new.rfind("\n", 0, at) + 1
     lines = [text[start:].partition("\n")[0] for text in (old, new)]
     what = f"The {_kind_between(*lines)} in line {new.count(chr(10), 0, at) + 1} of the system prompt"
-    # At the end of the system prompt it would still come before the history.
-    advice = "move it to the end, into the newest message"
-    return Change("system", what, advice, _excerpt(*lines), offset + text_size(old[:at]))
+    return Change("system", what, _MOVE_IT, _excerpt(*lines), offset + text_size(old[:at]))
 
 
 def _kind_between(old: str, new: str) -> str:

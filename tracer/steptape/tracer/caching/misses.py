@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from steptape.tracer.caching.changes import Overlap, overlap
+from steptape.tracer.caching.changes import Overlap, hidden_change, overlap
 from steptape.tracer.caching.rules import Rule
 from steptape.tracer.conversation import Request
 from steptape.tracer.formats.cache_marks import Marks
@@ -14,6 +14,8 @@ LEAST_TOKENS = 256
 """Providers cache in blocks, and shares of a request are estimated, so a smaller loss may be none."""
 _PROVIDERS_SLACK = 0.1
 _NEARLY_ALL = 0.98
+_TOKENS_A_BYTE = 0.2
+"""Few, since too many would blame a step that hit."""
 
 
 class Call(Struct, frozen=True, kw_only=True):
@@ -22,9 +24,13 @@ class Call(Struct, frozen=True, kw_only=True):
     model: str | None
     started_at: float
     ended_at: float
+    """For an earlier conversation's first call, when its agent last used the cache."""
+    prompt_hash: str | None
     input_tokens: int
     read_tokens: int
     written_tokens: int
+    has_counts: bool
+    """The reply said how much was read from the cache, or written to it."""
 
 
 class Miss(Struct, frozen=True):
@@ -39,27 +45,36 @@ class Miss(Struct, frozen=True):
 def miss_of(earlier: Call, call: Call, rule: Rule, *, is_one_conversation: bool) -> Miss | None:
     """None unless a hit on what the two share was possible, and would have saved something."""
     common = overlap(earlier.request, call.request, is_one_conversation=is_one_conversation)
-    share = common.shared / common.earlier
-    repeated = min(round(earlier.input_tokens * (1 if share >= _NEARLY_ALL else share)), call.input_tokens)
+    is_whole = common.shared >= _NEARLY_ALL * common.earlier and (
+        common.has_all_messages or not common.has_media
+    )
+    repeated = min(
+        earlier.input_tokens if is_whole else _tokens(earlier, common, common.shared), call.input_tokens
+    )
     if repeated < rule.min_tokens or repeated - call.read_tokens < LEAST_TOKENS:
         return None
-    if earlier.model != call.model:
-        return Miss(
-            "model",
-            repeated - call.read_tokens,
-            "Changing the model",
-            "keep to one in a conversation",
-            call.model,
-        )
     cached = min(_cached(earlier, call, rule, common, repeated), repeated)
     if cached >= rule.min_tokens and cached - call.read_tokens >= LEAST_TOKENS:
-        return _of_cached(earlier, call, rule, common, cached)
+        # Where markers are sent, the reply has counts, unless a gateway has dropped them.
+        is_known = call.has_counts or rule.cached == "always"
+        lifetime_s = earlier.marks.lifetime_s if is_one_conversation else earlier.marks.setup_lifetime_s
+        return (
+            _of_cached(earlier, call, rule, common, cached, lifetime_s or rule.lifetime_s)
+            if is_known
+            else None
+        )
     if cached == repeated or (call.read_tokens and not is_one_conversation):
         return None
     where = "the last message" if is_one_conversation else "the system prompt"
     return Miss(
         "not_requested", repeated - call.read_tokens, "Input with no cache marker", f"put one on {where}"
     )
+
+
+def _tokens(earlier: Call, common: Overlap, size: int) -> int:
+    """About how many of the earlier call's tokens are in this many bytes of its text."""
+    rate = earlier.input_tokens / common.earlier
+    return round(size * (min(rate, _TOKENS_A_BYTE) if common.has_media else rate))
 
 
 def _cached(earlier: Call, call: Call, rule: Rule, common: Overlap, repeated: int) -> int:
@@ -70,7 +85,7 @@ def _cached(earlier: Call, call: Call, rule: Rule, common: Overlap, repeated: in
     is_marked_at_end, is_looked_for = (
         it.marks.at_end or (rule.cached == "at_end" and not it.marks.is_explicit) for it in (earlier, call)
     )
-    setup = round(earlier.input_tokens * common.setup / common.earlier)
+    setup = _tokens(earlier, common, common.setup)
     counted = earlier.read_tokens + earlier.written_tokens
     if common.shared > common.setup and (is_looked_for or call.marks.in_messages):
         if is_marked_at_end:
@@ -82,13 +97,17 @@ def _cached(earlier: Call, call: Call, rule: Rule, common: Overlap, repeated: in
     return counted if counted and not (marks.in_messages or is_marked_at_end) else setup
 
 
-def _of_cached(earlier: Call, call: Call, rule: Rule, common: Overlap, cached: int) -> Miss | None:
-    tokens, lifetime_s = cached - call.read_tokens, earlier.marks.lifetime_s or rule.lifetime_s
+def _of_cached(
+    earlier: Call, call: Call, rule: Rule, common: Overlap, cached: int, lifetime_s: int
+) -> Miss | None:
+    tokens = cached - call.read_tokens
     if call.started_at - earlier.ended_at > lifetime_s:
         what = f"A pause of more than {lifetime_s // 60} minutes"
         return Miss("expired", tokens, what, "ask for a longer cache lifetime, if the provider has one")
-    if change := common.change:
-        intact = earlier.input_tokens * change.offset / common.earlier
+    if earlier.model != call.model:
+        return Miss("model", tokens, "Changing the model", "keep to one in a conversation", call.model)
+    if change := common.change or (earlier.prompt_hash != call.prompt_hash and hidden_change(call.request)):
+        intact = _tokens(earlier, common, change.offset)
         # A marker's prefix is found whole or not at all.
         if cached - intact >= LEAST_TOKENS or (rule.cached != "always" and not call.read_tokens):
             return Miss(change.cause, tokens, change.what, change.advice, change.excerpt)

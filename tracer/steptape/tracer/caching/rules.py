@@ -13,12 +13,10 @@ class Rule(Struct, frozen=True):
     """Since the last use, unless the request asks for another."""
     cached: Literal["always", "at_end", "at_markers"]
     """Any prefix, or the whole request and what is marked, or only what is marked."""
-    reports_zero: bool = True
-    """If so, a reply with no count of cached tokens has come through a gateway that drops the count."""
 
 
 def _claude(min_tokens: int) -> Rule:
-    return Rule(min_tokens, 300, "at_markers", reports_zero=False)
+    return Rule(min_tokens, 300, "at_markers")
 
 
 _RULES = (
@@ -31,8 +29,8 @@ _RULES = (
     (r"gpt-(?:5\.[6-9]|[6-9])", Rule(1024, 1800, "at_end")),
     (r"gpt-(?:4o|4\.[15]|5)|\bo[134]\b", Rule(1024, 300, "always")),
     # Google gives no lifetime for its implicit cache, and DeepSeek gives "hours".
-    (r"gemini-2\.5", Rule(2048, 3600, "always", reports_zero=False)),
-    (r"gemini-[3-9]", Rule(4096, 3600, "always", reports_zero=False)),
+    (r"gemini-2\.5", Rule(2048, 3600, "always")),
+    (r"gemini-[3-9]", Rule(4096, 3600, "always")),
     (r"\Adeepseek-(?:chat|reasoner|v\d)", Rule(64, 3600, "always")),
 )
 UNLISTED = Rule(1024, 300, "always")

@@ -21,6 +21,8 @@ class Marks(Struct, frozen=True, kw_only=True):
     """It turns off the marker that OpenAI would add by itself."""
     lifetime_s: int | None
     """The shortest that it asks for, if every marker asks for one."""
+    setup_lifetime_s: int | None
+    """The longest that a marker among the tools or in the system prompt asks for."""
 
 
 def marks_of(document: Any) -> Marks:
@@ -42,6 +44,7 @@ def marks_of(document: Any) -> Marks:
         at_end=bool(whole or list(_markers(items[-1:]))),
         is_explicit=options.get("mode") == "explicit",
         lifetime_s=min(asked) or None,
+        setup_lifetime_s=max(asked[: len(in_setup)] or asked) or None,
     )
 
 

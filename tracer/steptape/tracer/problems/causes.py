@@ -12,14 +12,14 @@ from steptape.tracer import jsontext
 from steptape.tracer.errors import UnreadableError
 from steptape.tracer.hashing import short_hash
 from steptape.tracer.masking.finder import MASK
-from steptape.tracer.problems.gist import gist_of
+from steptape.tracer.problems.gist import MAX_CHARS, gist_of
 from steptape.tracer.variation import MARK
 from steptape.tracer.variation.errors import key_of, template_of
 
 ProblemKind = Literal["model_error", "tool_error", "loop", "denied", "budget"]
 KINDS: tuple[ProblemKind, ...] = get_args(ProblemKind)
 TITLE_CHARS = 200
-_MAX_VALUES = 200
+_MAX_VALUES, _LONG_VALUE = 200, 80
 _NOT_RECORDED = "the text is not recorded"
 
 _DENIAL = re.compile(r"Steptape did not allow the call to \S+: (.*?)\.(?: To allow it,.*)?", re.DOTALL)
@@ -38,7 +38,11 @@ class Cause(Struct, frozen=True):
 def tool_error(tool: str, result: str, arguments: str) -> Cause:
     gist = gist_of(result)
     named = list(islice(_leaves(_loaded(arguments)), _MAX_VALUES))
-    lowered, texts = gist.casefold(), {" ".join(text.split()) for _, text in named}
+    texts = {" ".join(text[:MAX_CHARS].split()) for _, text in named}
+    for text in sorted(texts):  # The gist may end in the middle of a long one.
+        if len(text) > _LONG_VALUE and text not in gist and (at := gist.find(text[:_LONG_VALUE])) > 0:
+            gist = gist[:at].rstrip("'\"`") + MARK
+    lowered = gist.casefold()
     values = frozenset(text for text in texts if text and text.casefold() in lowered)
     fields = frozenset([tool, *[key for key, _ in named]])
     return _cause("tool_error", tool, f"{tool}: ", _described(gist, values, fields))
@@ -100,7 +104,7 @@ def _loaded(arguments: str) -> Any:
 
 def _leaves(value: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str, str]]:
     """Each name in the arguments, with its value if that is a text that a message could repeat."""
-    yield key, value if isinstance(value, str) and len(value) < 500 else ""
+    yield key, value if isinstance(value, str) else ""
     if isinstance(value, dict | list) and depth < 6:
         for name, item in value.items() if isinstance(value, dict) else [(key, item) for item in value]:
             yield from _leaves(item, name, depth + 1)

@@ -28,9 +28,12 @@ _STACK_LINE = re.compile(r"^\s+at .*$|^\s*For further information visit .*$", re
 _ECHOED_INPUT = re.compile(r", input_value=.*?, input_type=\w+(?=\])")
 _REPR = re.compile(r"""([A-Z]\w*)\((["'])(.* .*)\2\)""", re.DOTALL)
 _TELLING = re.compile(
-    r"(?i)(?:error_?)?(?:errors?|message|msg|details?|reason|type|title|description|text|content|stderr|loc)?"
+    r"(?i).*(?:errors?|messages?|msg|details?|reason|cause)|(?:error_?)?(?:type|title|description|text|content"
+    r"|stderr|loc)?"
 )
-_CODE = re.compile(r"(?i)(?:error|status|exit|http)?_?(?:code|status)")
+_CODE = re.compile(r"(?i)(?:error|err|status|exit|http|decline)?_?(?:code|status)")
+_ECHOES = re.compile(r"(?i)input|arguments|args|request|params|query|command|value")
+_STATES_AN_ERROR = re.compile(r"(?im)^.{0,200}?(?:error|fatal|failed|exception|denied)\b")
 
 
 def gist_of(error: str) -> str:
@@ -40,8 +43,10 @@ def gist_of(error: str) -> str:
     text = _WRAPPING.sub("", error[:READ_CHARS]).strip()
     if raised := _REPR.fullmatch(text):
         text = f"{raised[1]}: {raised[3]}"
-    if (start := text.find("{")) >= 0 and (told := ": ".join(_told(_parsed(text[start:])))):
+    if (start := text.find("{")) >= 0 and (told := _said_in(_parsed(text[start:]))):
         text = _WRAPPING.sub("", text[:start] + told)
+    if len(text) > MAX_CHARS and (line := _STATES_AN_ERROR.search(text)) and line.end() > MAX_CHARS:
+        text = text[line.start() :]  # A command's output may come before its error.
     text = _ECHOED_INPUT.sub("", _STACK_LINE.sub("", text[: 4 * MAX_CHARS]))
     return " ".join(text.split())[:MAX_CHARS]
 
@@ -64,16 +69,24 @@ def _parsed(text: str) -> Any:
             return None
 
 
-def _told(report: Any, depth: int = 0) -> Iterator[str]:
-    """The fields that name a cause. The others hold the request's own data."""
+def _said_in(report: Any) -> str:
+    """The fields that name a cause. The others hold data, unless only they hold a sentence."""
+    fields = list(_fields(report))
+    told = [text for text, is_telling in fields if is_telling]
+    if not any(" " in text.removeprefix("error code ") for text in told):
+        told += [text for text, is_telling in fields if not is_telling and " " in text]
+    return ": ".join(told)
+
+
+def _fields(report: Any, is_telling: bool = True, depth: int = 0) -> Iterator[tuple[str, bool]]:
     if isinstance(report, str) and report.lower() not in ("", "error", "text"):
-        yield report
+        yield report, is_telling
     elif isinstance(report, list | tuple) and depth < 4:
         for item in report:
-            yield from _told(item, depth + 1)
+            yield from _fields(item, is_telling, depth + 1)
     elif isinstance(report, dict) and depth < 4:
         for name, value in sorted(report.items(), key=lambda field: str(field[0])):
-            if _CODE.fullmatch(str(name)) and type(value) is int:
-                yield f"error code {value}"
-            elif _CODE.fullmatch(str(name)) or _TELLING.fullmatch(str(name)):
-                yield from _told(value, depth + 1)
+            if _CODE.fullmatch(name := str(name)[:100]) and type(value) is int:
+                yield f"error code {value}", True
+            elif not _ECHOES.fullmatch(name):
+                yield from _fields(value, bool(_CODE.fullmatch(name) or _TELLING.fullmatch(name)), depth + 1)

@@ -5,6 +5,7 @@ A call belongs to the time when it ended, or one that hung for longer than a win
 
 from typing import Any
 
+from steptape.tracer.scores import EXPERIMENT
 from steptape.tracer.store.base import Measure, Sample
 from steptape.tracer.store.database import Transaction
 from steptape.tracer.store.reading import REQUESTED_MODEL, masked_matches
@@ -99,7 +100,7 @@ def _tool_results(transaction: Transaction, only: Selection, start: float) -> _S
 
 def _scores(transaction: Transaction, name: str, only: Selection, start: float) -> _Sql:
     """As `internal.session_scores`, which would work out every session's score to give a few."""
-    named = "internal.scores WHERE lower(name) = lower(?)"
+    named = f"internal.scores WHERE lower(name) = lower(?) AND source <> '{EXPERIMENT}'"
     steps = f"internal.steps WHERE session_id IN (SELECT session_id FROM {named} AND created_at >= {start:f})"
     chosen, names = _chosen(transaction, only, (steps, [name]))
     sql = f"""

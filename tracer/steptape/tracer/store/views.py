@@ -5,6 +5,7 @@ Every join and grouping includes `session_id`, so that a filter on it reaches ea
 
 import re
 
+from steptape.tracer.scores import EXPERIMENT
 from steptape.tracer.store import stops
 from steptape.tracer.store.analysis import derived
 from steptape.tracer.store.base import Dialect
@@ -350,6 +351,7 @@ FROM internal.scores
 """
 
 _SESSION_SCORES = f"""
-SELECT session_id, name, avg(value) AS value, max(created_at) AS created_at
+SELECT session_id, name, coalesce(avg(value) FILTER (WHERE source <> '{EXPERIMENT}'), avg(value)) AS value,
+    max(created_at) AS created_at
 FROM ({_latest("scores", "name, step_id, source")}) latest GROUP BY session_id, name
 """

@@ -31,9 +31,11 @@ class Kind(enum.IntFlag):
     """Blocks of retrieved text."""
     REASONING = enum.auto()
     """Blocks of a model's thinking."""
+    SHORT_DATES = enum.auto()
+    """Weekdays, and dates with no year, a short year or a month in another language."""
 
 
-IN_PROMPTS = ~(Kind.COUNTERS | Kind.REASONING)
+IN_PROMPTS = ~(Kind.COUNTERS | Kind.REASONING | Kind.SHORT_DATES)
 """What varies in one agent's system prompt. "You are worker 1" and "You are worker 2" are two agents."""
 _BLOCKS = Kind.REMINDERS | Kind.PASSAGES | Kind.REASONING
 
@@ -64,6 +66,19 @@ _CALENDAR = "|".join(
     )
 )
 _DATE = rf"(?:{_WEEKDAY},? +)?(?:{_CALENDAR})(?: ?(?:\(|（){_NAMED_DAY}(?:\)|）))?"
+_MONTH_NAME = (
+    r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?"
+    r"|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)"
+)
+_WEEKDAY_NAME = r"(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day"
+_SHORT_DATE = "|".join(
+    (
+        rf"\b(?:{_WEEKDAY},? +)?(?:{_MONTH_NAME} +(?:20\d\d|{_DAY})|{_DAY} (?:of )?{_MONTH_NAME})\b",
+        r"\b\d{1,2}\.? (?:de )?\pL{3,10}\.?,? (?:de )?20\d\d\b",
+        r"\b(?:\d{1,2}/\d{1,2}/\d\d|\d\d\.\d\d\.\d\d|20\d\d[01]\d[0-3]\d)\b",
+        rf"\d{{1,2}}月\d{{1,2}}日|\b{_WEEKDAY_NAME}\b",
+    )
+)
 _AT_TIME = rf"(?:T|,? | at ){_TIME}"
 _CLOCK = r"\b(?:[01]?\d|2[0-3]):[0-5]\d(?::[0-6]\d(?:[.,]\d+)?)?" + _ZONE + r"\b"
 _UUID = r"(?i:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b[0-9a-f]{32}\b)"
@@ -130,6 +145,7 @@ _PATTERNS = (
     (Kind.REQUEST_IDS, _REQUEST_ID),
     (Kind.CLOCKS, _CLOCK_READING),
     (Kind.DATES, _DATE),
+    (Kind.SHORT_DATES, _SHORT_DATE),
     (Kind.IDS, rf"{_UUID}|[0-9A-Za-z]{{16,}}"),
     (Kind.COUNTERS, r"\d+(?:[.,]\d+)*"),
 )

@@ -11,14 +11,16 @@ from http import HTTPStatus
 from steptape.tracer.variation import MARK, Kind, stable
 from steptape.tracer.variation.words import is_ordinary
 
-_KINDS = Kind.CLOCKS | Kind.DATES | Kind.REQUEST_IDS | Kind.IDS | Kind.PATHS
+_KINDS = Kind.CLOCKS | Kind.DATES | Kind.SHORT_DATES | Kind.REQUEST_IDS | Kind.IDS | Kind.PATHS
 _PHRASES = "|".join([re.escape(status.phrase) for status in HTTPStatus if status >= 400])
 _CODE = rf"""(?i:
-    \b(?:(?:error|status|exit|return|response)[ _]?code|exit[ ]status|errno|sqlstate|signal)[ :=]+-?\w*\d\w*
-  | \b(?:(?:http(?:/[\d.]+)?(?:[ ]?error)?|status)[ :=]+|(?:error|returned|(?:responded|failed)[ ]with)[ ])
+    \b(?:(?:error|status|exit|return|response|with)[ _]?code|exit[ ]status|errno|sqlstate|signal)
+    [ :=]+-?\w*\d\w*
+  | \b(?:(?:http(?:/[\d.]+)?(?:[ ]?error)?|status)[ :=]+
+      |(?:error|returned|response|failed|(?:responded|failed)[ ]with)[ :(\[]+)
     [45]\d\d\b(?![.,]\d)
   | \b[45]\d\d[ :(-]+(?:{_PHRASES}|(?:client|server)[ ]error)
-  | \A[45]\d\d\Z
+  | \A[45]\d\d\Z | (?-i:\b(?:ORA-|PLS-|TS|ERR[-_]?)\d{{3,5}}\b)
 )"""
 _QUOTED = r"""(?<![\w'"])(?:'[^']*'|"[^"]*"|`[^`]*`|‘[^’]*’|“[^”]*”)(?!\w)|「[^」]*」"""
 _ADDRESS = r"""
@@ -34,7 +36,7 @@ _NUMBERED = rf"""
 _VALUE = re.compile(f"(?P<code>{_CODE})|(?P<quoted>{_QUOTED})|{_ADDRESS}|{_NUMBERED}", re.VERBOSE)
 _NAMES_A_FIELD = re.compile(
     r"(?i)(?:field|param(?:eter)?|arg(?:ument)?|property|attribute|column|table|variable|scope|permission"
-    r"|rule|type|class|module named|import name|reading|KeyError|NameError: name)s?[ :(\[]*\Z"
+    r"|rule|reason|type|class|module named|import name|reading|KeyError|NameError: name)s?[ :(\[]*\Z"
 )
 _FOLLOWS_A_FIELD = re.compile(r" (?:object|field|parameter|argument|is (?:a )?(?:required|missing))\b|:")
 
@@ -71,7 +73,7 @@ def template_of(message: str, values: Iterable[str] = (), fields: Collection[str
 
 def key_of(template: str) -> str:
     """The same for "1 seat is left" and "2 seats are left"."""
-    return "".join(re.findall(rf"[\w{MARK}]", _GRAMMAR.sub("", template.casefold())))
+    return "".join(re.findall(rf"[\w<>{MARK}]", _GRAMMAR.sub("", template.casefold())))
 
 
 def _without_values(message: str, values: Iterable[str]) -> str:

@@ -4,9 +4,11 @@ A template is a prompt with marks for its slots. Both are compared sentence by s
 are alike, word by word.
 """
 
+import glob
 import re
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from itertools import pairwise
 from typing import Literal
@@ -14,7 +16,8 @@ from typing import Literal
 from msgspec import Struct
 
 from steptape.tracer.masking.finder import MASK
-from steptape.tracer.variation import IN_PROMPTS, with_marks
+from steptape.tracer.variation import IN_PROMPTS, Kind, with_marks
+from steptape.tracer.variation.words import is_ordinary
 
 VALUE, WORDS, BLOCK = "\ue000", "\ue001", "\ue002"
 """The slots: for a name, a date or a number, for any words within a sentence, and for whole sentences."""
@@ -31,16 +34,23 @@ _CJK = "\u3040-\u30ff\u3400-\u9fff"
 _TOKEN = re.compile(rf"\d+(?:[.,:]\d+)+|[{_CJK}]|[^\W{_CJK}]+(?:(?:[.@+-]|['’](?!s\b))[^\W{_CJK}]+)*|\S")
 _WITHIN_A_NAME = re.compile(r"\.? (?:(?:van|von|de[rnl]?|d[aiou]|dos|l[ae]|bin|ibn|al|el) )*")
 _NAMES_A_VALUE = re.compile(
-    r"(?i)\b(?:\w*name|user|customer|client|e-?mail|city|location|country|company|\w*[ _]?id)"
-    r"""["'*]*(?: is| ?[:=])[ "'*]*\Z"""
+    r"""(?i)(?:(?:name|e-?mail|city|[ _]id)["'*]*(?: is| ?[:=])"""
+    r"|\b(?:user|customer|client|location|country|company|id)"
+    r"""["'*]* ?[:=])[ "'*]*\Z"""
+)
+_LANGUAGES = re.compile(
+    "English|French|German|Spanish|Italian|Portuguese|Dutch|Russian|Chinese|Japanese|Korean|Arabic|Hindi"
 )
 _ANNOUNCES_PASSAGES = re.compile(
     r"(?i)\b(?:context|documents?|passages?|excerpts?|snippets?|sources|search results|retrieved|memories"
     r"|knowledge|articles)\b"
 )
 _IS_A_LABEL = re.compile(r"\A#+ |[:：][*\s]*\Z|\A<\w+>\s*\Z")
+_BETWEEN_PASSAGES = rf"(?:\W{{0,3}}(?:\d{{1,3}}|{VALUE})[^\n{BLOCK}]{{0,60}}\n|[-=*_]{{3,}})"
+_BESIDE_BLOCKS = re.compile(rf"{BLOCK}(?:\s*(?:{_BETWEEN_PASSAGES}\s*)?{BLOCK})+")
 _ALIKE, _NEARLY_THE_SAME = 0.55, 0.85
-_MOST_PAIRED = 4000
+_MOST_PAIRED, _MOST_WORD_PAIRS = 4000, 40_000
+"""In one fit, which bounds its time. Beyond that, sentences count as wholly different."""
 _LONGEST_PAIRED = 2000
 
 
@@ -74,7 +84,7 @@ class _Token(Struct, frozen=True, gc=False):
 def marked(prompt: str) -> str:
     """With a slot for what is known to vary in any prompt, such as a date, and for what is redacted."""
     text = re.sub(f"[{VALUE}-{BLOCK}\0]", "\ufffd", prompt[:MAX_CHARS])
-    return with_marks(text, IN_PROMPTS, VALUE, BLOCK).replace(MASK, VALUE).strip()
+    return with_marks(text, IN_PROMPTS | Kind.SHORT_DATES, VALUE, BLOCK).replace(MASK, VALUE).strip()
 
 
 def shown(template: str) -> str:
@@ -107,8 +117,10 @@ class _Fitting:
         self._is_young, self._edits = is_young, list[Edit]()
         self._widened: list[str] = []
         self._own: list[str] = []
-        self._at, self._last = 0, ""
-        matcher = SequenceMatcher(None, [it.strip() for it in ours], [it.strip() for it in theirs])
+        self._at, self._last, self._word_pairs = 0, "", 0
+        # A slot equals nothing, so that it can take in whatever the other has around that place.
+        keys = [None if BLOCK in it else it.strip() for it in ours]
+        matcher = SequenceMatcher(None, keys, [it.strip() for it in theirs])
         self._ours, self._theirs, self._runs = ours, theirs, matcher.get_opcodes()
 
     def done(self) -> Fit:
@@ -119,8 +131,12 @@ class _Fitting:
                 continue
             start = their_start = 0
             for at, their_at in _pairs(ours, theirs, self._least_likeness(ours)):
+                a, b = _tokens(ours[at]), _tokens(theirs[their_at])
+                self._word_pairs += len(a) * len(b)
+                if self._word_pairs > _MOST_WORD_PAIRS:
+                    break
                 self._between(ours[start:at], theirs[their_start:their_at])
-                self._sentence(ours[at], theirs[their_at])
+                self._sentence(ours[at], theirs[their_at], a, b)
                 start, their_start = at + 1, their_at + 1
             self._between(ours[start:], theirs[their_start:])
         return Fit(self._edits, joined(self._widened), joined(self._own))
@@ -161,8 +177,12 @@ class _Fitting:
         self._edits.append(Edit("block", self._at, self._at + len(new), old, is_labelled))
         return self._add(old, own, theirs)
 
-    def _sentence(self, ours: str, theirs: str) -> None:
-        a, b = _tokens(ours), _tokens(theirs)
+    def _sentence(self, ours: str, theirs: str, a: Sequence[_Token], b: Sequence[_Token]) -> None:
+        if WORDS in ours and fnmatchcase(theirs.strip(), glob.escape(ours.strip()).replace(WORDS, "*")):
+            self._add(
+                ours, ours.rstrip() + _space_after(theirs), [theirs]
+            )  # A diff may misplace repeated words.
+            return
         widened, own = ours, theirs
         runs = SequenceMatcher(
             None, [it.text for it in a], [it.text for it in b], autojunk=False
@@ -179,23 +199,26 @@ class _Fitting:
             edit = Edit(_kind_of(old, new), self._at + their_left, self._at + their_right, ours[left:right])
             self._edits.append(edit)
             for token in reversed(new) if VALUE in edit.old else ():  # An edit beside a slot keeps the slot.
-                if token.kind in ("name", "value"):
+                if token.kind == "value" or _is_a_name(token):
                     own = own[: token.start] + VALUE + own[token.end :]
         self._add(widened, own, [theirs])
 
     def _slot_for(self, old: Sequence[_Token], new: Sequence[_Token], before: str) -> str | None:
         texts = {token.text for token in (*old, *new)}
-        if WORDS in texts and (self._is_young or len(old) == 1):
+        if WORDS in texts and (self._is_young or all(token.kind == "slot" for token in old)):
             return WORDS
-        if VALUE in texts and old and _are_values(old) and (len(new) <= 3 or _are_values(new)):
+        is_plain = len(new) <= 3 and all(
+            token.kind == "word" for token in new
+        )  # such as a name in lower case
+        if VALUE in texts and old and _are_values(old) and (is_plain or _are_values(new)):
             return VALUE
         is_named = len(old) == len(new) == 1 and _NAMES_A_VALUE.search(before[-40:])
         return VALUE if self._is_young and (is_named or _kind_of(old, new) == "name") else None
 
 
 def joined(parts: Sequence[str]) -> str:
-    """Slots that touch become one."""
-    return re.sub(rf"{BLOCK}(?:\s*{BLOCK})+", BLOCK, "".join(parts)).strip()
+    """Slots for sentences become one if no more than a rule or a passage's number is between them."""
+    return _BESIDE_BLOCKS.sub(BLOCK, "".join(parts)).strip()
 
 
 def _space_after(text: str) -> str:
@@ -243,7 +266,7 @@ def _tokens(sentence: str) -> list[_Token]:
             is_name = (
                 has_begun and text[0].isupper() and (len(text) == 1 or not text.isupper()) and text != "I"
             )
-            is_id = "@" in text or any(map(str.isdigit, text))
+            is_id = "@" in text or sum(map(str.isdigit, text)) >= 2
             token, has_begun = _Token(text, start, end, "name" if is_name or is_id else "word"), True
         tokens.append(token)
         if token.kind == "name":
@@ -270,11 +293,16 @@ def _are_values(tokens: Sequence[_Token]) -> bool:
     return all(token.kind != "word" for token in tokens)
 
 
+def _is_a_name(token: _Token) -> bool:
+    """Some words have a capital in any instruction."""
+    return token.kind == "name" and not (is_ordinary(token.text) or _LANGUAGES.fullmatch(token.text))
+
+
 def _kind_of(old: Sequence[_Token], new: Sequence[_Token]) -> EditKind:
     if not (old and new):
         return "words"
     if _are_values([*old, *new]):
-        return "name" if all(any(it.kind == "name" for it in side) for side in (old, new)) else "value"
+        return "name" if all(any(map(_is_a_name, side)) for side in (old, new)) else "value"
     # A name may begin its sentence, or be in a script with no capitals.
     texts = [token.text for token in (*old, *new)]
     return (

@@ -27,6 +27,8 @@ ACROSS_SESSIONS_S = 3600
 """A conversation's first call is compared with another's that began at most this long before."""
 _STEPS_KEPT, _SENDERS_KEPT, _OPENINGS_KEPT = 5000, 2000, 16
 _READ_AT_ONCE = 32
+_REPORT_ZERO = ("openai-chat", "openai-responses")
+"""In these APIs, a reply with no count of cached tokens has come through a gateway that drops it."""
 _COLUMNS = (
     "session_id",
     "seq",
@@ -127,7 +129,10 @@ class CacheLosses:
         for earlier, step, rule in pairs:
             if earlier.seq in calls and step.seq in calls:
                 call, is_one = calls[step.seq], step.previous_step_id is not None
-                if miss := miss_of(calls[earlier.seq], call, rule, is_one_conversation=is_one):
+                before = calls[earlier.seq]
+                if not is_one and step.started_at - before.ended_at > rule.lifetime_s:
+                    before = replace(before, ended_at=_last_use(work.snapshot, step) or before.ended_at)
+                if miss := miss_of(before, call, rule, is_one_conversation=is_one):
                     figures = [step.session_id, step.seq, step.started_at, miss.cause, miss.tokens]
                     yield storable(
                         [*figures, self._lost_usd(step, call, miss), miss.what, miss.advice, miss.excerpt]
@@ -177,7 +182,7 @@ def _suspect(earlier: Step, step: Step) -> Rule | None:
     """The rule to judge it by, unless the counts clear it. Another key may have another account's cache."""
     has_cache = any(it.cache_read_tokens or it.cache_write_tokens for it in (earlier, step))
     rule = rule_for(step.model) or (UNLISTED if has_cache else None)
-    if rule is None or (rule.reports_zero and step.cache_read_tokens is None and not has_cache):
+    if rule is None or (step.cache_read_tokens is None and not has_cache and step.api in _REPORT_ZERO):
         return None
     is_same_account = (earlier.key_hash, earlier.upstream) == (step.key_hash, step.upstream)
     is_large = min(earlier.input_tokens or 0, step.input_tokens or 0) >= rule.min_tokens
@@ -191,22 +196,38 @@ def _call(step: Step, sent: Sent) -> Call:
         model=step.model,
         started_at=step.started_at,
         ended_at=_ended_at(step),
+        prompt_hash=step.prompt_hash,
+        has_counts=(step.cache_read_tokens, step.cache_write_tokens) != (None, None),
         input_tokens=step.input_tokens or 0,
         read_tokens=step.cache_read_tokens or 0,
         written_tokens=step.cache_write_tokens or 0,
     )
 
 
-def _openings_before(snapshot: Transaction, step: Step) -> list[Step]:
+def _earlier_calls(step: Step) -> tuple[str, list[object]]:
+    """A condition for the recent calls of this one's agent, model and account."""
     since = step.started_at - ACROSS_SESSIONS_S
-    sql = (
-        f"SELECT seq FROM internal.steps WHERE {appended_after(since)} AND seq < ? AND started_at >= ?"
-        " AND previous_step_id IS NULL AND kind = 'model' AND status = 'ok' AND NOT replayed"
-        " AND key_hash = ? AND upstream = ? AND model = ? AND agent = ?"
-        f" ORDER BY seq DESC LIMIT {_OPENINGS_KEPT}"
+    where = (
+        f"{appended_after(since)} AND seq < ? AND started_at >= ? AND kind = 'model' AND status = 'ok'"
+        " AND NOT replayed AND key_hash = ? AND upstream = ? AND model = ? AND agent = ?"
     )
-    found = snapshot.execute(sql, [step.seq, since, step.key_hash, step.upstream, step.model, step.agent])
+    return where, [step.seq, since, step.key_hash, step.upstream, step.model, step.agent]
+
+
+def _openings_before(snapshot: Transaction, step: Step) -> list[Step]:
+    where, values = _earlier_calls(step)
+    sql = f"SELECT seq FROM internal.steps WHERE {where} AND previous_step_id IS NULL"
+    found = snapshot.execute(f"{sql} ORDER BY seq DESC LIMIT {_OPENINGS_KEPT}", values)
     return steps_where(snapshot, among([seq for (seq,) in found])) if found else []
+
+
+def _last_use(snapshot: Transaction, step: Step) -> float | None:
+    """Each step of a conversation keeps its prompt in the cache."""
+    where, values = _earlier_calls(step)
+    last: float | None = snapshot.execute(
+        f"SELECT max(started_at) FROM internal.steps WHERE {where}", values
+    )[0][0]
+    return last
 
 
 def _stored_too_early(work: Work, steps: Sequence[Step]) -> list[Step]:

@@ -123,8 +123,9 @@ class Prompts:
                 self._by_hash.put(key, known[key])
             if version := known.get(key):
                 version = version.current
-                version.use(step.session_id, step.started_at, is_opening=step.previous_step_id is None)
-                self._changed[version] = agent
+                versions, is_opening = self._versions(work.snapshot, agent), step.previous_step_id is None
+                changed = versions.use(version, step.session_id, step.started_at, is_opening=is_opening)
+                self._changed |= dict.fromkeys(changed, agent)
                 yield step, version
 
     def _version_of(self, snapshot: Transaction, agent: str, prompt: str, at: float) -> Version:

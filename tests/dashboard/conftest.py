@@ -53,7 +53,8 @@ def browser():
 @pytest.fixture(scope="module")
 def shared_server(browser, tmp_path_factory):
     with Provider() as provider:
-        alerts = f'[alerts]\nwebhooks = ["{provider.url}/hook"]'
+        # The alert of a new problem comes late, and would take a reply that the next test has queued.
+        alerts = f'[alerts]\nwebhooks = ["{provider.url}/hook"]\nproblems = false'
         with Proxy(tmp_path_factory.mktemp("dashboard"), provider, CONFIG + alerts, process=True) as proxy:
             yield proxy
 

@@ -33,6 +33,11 @@ VARYING = {
         ("Stand: 24.12.2026", "Stand: #"),
         ("今天是2026年12月24日（星期四）。", "今天是#。"),
     ],
+    Kind.SHORT_DATES: [
+        ("Today is Thursday, December 24.", "Today is #."),
+        ("Heute ist der 24. Dezember 2026", "Heute ist der #"),
+        ("Due 12/24/26, a Thursday", "Due #, a #"),
+    ],
     Kind.REQUEST_IDS: [
         (f'{{"orders": [], "request_id": "{UUID}"}}', '{"orders": [], "request_id": "#"}'),
         ('{"requestId":"kQzXwPbn","id":"a1"}', '{"requestId":"#","id":"a1"}'),

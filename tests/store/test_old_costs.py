@@ -37,7 +37,9 @@ def test_only_what_can_be_worked_out_is_filled_in(opened, url, tmp_path, monkeyp
         transaction.execute("UPDATE internal.store SET version = 2")
     old.close()
     has_columns = dict.fromkeys(["duckdb", "postgresql"], "SELECT 1")
-    monkeypatch.setattr(schema, "MIGRATIONS", (*schema.MIGRATIONS[:2], has_columns, *schema.MIGRATIONS[3:]))
+    monkeypatch.setattr(
+        schema, "MIGRATIONS", (*schema.MIGRATIONS[:2], *[has_columns] * (len(schema.MIGRATIONS) - 2))
+    )
     monkeypatch.setattr(schema, "_STEPS_PER_UPDATE", 2)
     store = opened(url, tmp_path)
     sources = store.query("SELECT id, cost_source FROM steps WHERE cost_source IS NOT NULL ORDER BY id").rows

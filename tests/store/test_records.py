@@ -14,7 +14,9 @@ from steptape.tracer.records import (
     FactRecord,
     ReleaseRecord,
     Response,
+    ScoreRecord,
     SessionRecord,
+    TrialRecord,
 )
 from steptape.tracer.store import chains
 from steptape.tracer.store.base import Progress, Spend, SpendScope, StoredLink
@@ -253,13 +255,23 @@ def everything_of(session_id, text):
         approval(session_id, session_id),
         FactRecord(key=session_id, session_id=session_id, value=b"x"),
         AdoptionRecord(step_id="elsewhere", from_session_id="x", session_id=session_id, user_id=text),
+        ScoreRecord(
+            id=session_id,
+            session_id=session_id,
+            name="n",
+            value=1,
+            comment=text,
+            source="api",
+            created_at=1.0,
+        ),
+        TrialRecord(experiment_id="e", session_id=session_id, error=text),
     ]
 
 
 def test_deleting_leaves_no_trace(store, tmp_path):
     store.append(*everything_of("gone", "PRIVATE-WORDS"), *everything_of("kept", "other"))
     store.delete_session("gone")
-    for table in COLUMNS:
+    for table in COLUMNS.keys() - {"experiments", "problem_statuses"}:  # These belong to no session.
         assert store.select(f"SELECT DISTINCT session_id FROM internal.{table}").rows == [["kept"]]
     again = list(growing("gone", 3))[-1]
     store.append(again)

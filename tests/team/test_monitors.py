@@ -20,7 +20,8 @@ def test_two_proxies_alert_once_though_valkey_forgets(start_pair, valkey, monkey
         one.services.store.flush()
         wait_for_steps(other, 6)
         evaluate(one, other)
-        wait_for(lambda: hook.requests)
+        for proxy in (one, other):  # A delivery that is still pending in the store is sent again.
+            proxy.wait_for_rows("SELECT 1 FROM alert_deliveries WHERE state = 'sent'", 1)
         valkey.flush()
         other.restart()
         assert evaluate(other, one)["errors"]["state"] == "firing"

@@ -374,7 +374,8 @@ def test_the_page_of_a_fork_gives_ollamas_variable(plain):
     session, url = new_session(plain)
     run("ollama", url, False)
     fork, url = new_replay(plain, session, from_step=1)
-    assert f"OLLAMA_HOST={plain.url}/ollama" in page_text(plain, f"sessions/{fork}")
+    assert f"OLLAMA_HOST={url}/ollama" in (page := page_text(plain, f"sessions/{fork}"))
+    assert f"OLLAMA_HOST={plain.url}/ollama" in page, "for `steptape fork`"
 
 
 def test_a_model_that_is_not_pulled_gives_ollamas_own_error(plain):

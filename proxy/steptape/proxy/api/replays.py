@@ -18,6 +18,7 @@ from steptape.proxy.api.common import (
 )
 from steptape.proxy.api.edits import Changes, Step, upstreams_for
 from steptape.proxy.live.base import DAY_S
+from steptape.proxy.relay.upstreams import urls_of
 from steptape.proxy.settings import Caps
 from steptape.proxy.transport.downstream import AppGoneError, read_body
 from steptape.tracer.diff import diff_sessions
@@ -73,11 +74,12 @@ async def replay_details(caller: Reader, services: TheServices, replay: str) -> 
     return struct_reply(await services.replays.details(await services.replays.find(replay, caller)))
 
 
-@router.get("/replays/{replay}/flags", include_in_schema=False)
-async def fork_flags(caller: Reader, services: TheServices, replay: str) -> list[str]:
-    """For the page: the flags of `steptape fork` that make a fork like this one."""
+@router.get("/replays/{replay}/command", include_in_schema=False)
+async def fork_command(caller: Reader, services: TheServices, replay: str) -> dict[str, list[str]]:
+    """For the page: the flags of `steptape fork` for a fork like this one, and the server's own upstreams."""
     plan = await services.replays.plan_of(replay, caller)
-    return list(map(services.recorder.redactor.text, plan.flags()))
+    flags = list(map(services.recorder.redactor.text, plan.flags()))
+    return {"flags": flags, "upstreams": list(urls_of(services.settings))}
 
 
 @router.api_route("/replays/{replay}/token", methods=["GET", "POST"], include_in_schema=False)

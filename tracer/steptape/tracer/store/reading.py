@@ -23,7 +23,7 @@ from steptape.tracer.records import (
 )
 from steptape.tracer.store.base import Dialect, Progress, Spend, SpendScope, StoredLink
 from steptape.tracer.store.chains import decode_exchange, unpack
-from steptape.tracer.store.database import Row, Transaction, appended_after, placeholders
+from steptape.tracer.store.database import Row, Transaction, appended_after, bindable, placeholders
 from steptape.tracer.store.selection import MASKED_MATCHES, Selection
 from steptape.tracer.store.tables import CALL_FIELDS, RESULT_FIELDS, STEP_FIELDS, decode_record
 
@@ -186,7 +186,7 @@ def steps_of_each(
             for step in stored[session_id]
         ]
 
-    return map(whole, ids)
+    return map(whole, bindable(ids))
 
 
 def scores(transaction: Transaction, session_id: str) -> list[ScoreRecord]:

@@ -5,7 +5,7 @@ import json
 import sys
 import time
 from collections.abc import AsyncIterator
-from statistics import median
+from statistics import mean, median, stdev
 
 from benchmarks.agent import Agent, Shape
 from benchmarks.client import BenchmarkError
@@ -13,7 +13,6 @@ from benchmarks.comparison import AGENTS, agents
 from benchmarks.report import Figure
 from benchmarks.servers import Provider, Steptape
 
-ROUNDS = 6
 EXPERIMENT_SESSIONS = 200
 _WITHOUT_ANALYSIS = """
 from steptape.proxy.analysis.service import Analysis
@@ -23,10 +22,11 @@ from steptape.cli.main import main
 main()
 """
 LOADS = (
-    ("the load of `cpu`", Shape(), None, 0.1),
-    ("every step hits the cache", Shape(), 1, None),
-    ("every step has another clock, and misses", Shape(has_clock=True), 0, None),
+    ("the load of `cpu`", Shape(), None, 0.1, 40),
+    ("every step hits the cache", Shape(), 1, None, 12),
+    ("every step has another clock, and misses", Shape(has_clock=True), 0, None, 8),
 )
+"""The last is the rounds. A small figure needs many, since a shared machine's speed drifts by more."""
 
 
 class Analysing(Steptape):
@@ -45,12 +45,13 @@ class NotAnalysing(Steptape):
 async def analysis(provider: Provider) -> AsyncIterator[Figure]:
     """The CPU that problems, prompt versions and cache losses add, against a proxy without them."""
     async with Analysing(provider) as whole, NotAnalysing(provider) as bare:
-        for name, shape, cached, most in LOADS:
+        for name, shape, cached, most, count in LOADS:
             if cached is not None:
                 await provider.call("PUT", "/cached", cached)
-            rounds = [await _round(whole, bare, shape, number) for number in range(ROUNDS + 1)][1:]
-            added = median(own / other - 1 for own, other in rounds)
-            measured = f"{added:.1%} ({median(own for own, _ in rounds):.2f} ms a request)"
+            rounds = [await _round(whole, bare, shape, number) for number in range(count + 1)][1:]
+            own, other = map(mean, zip(*rounds, strict=True))
+            added, error = own / other - 1, stdev(a - b for a, b in rounds) / other / count**0.5
+            measured = f"{added:.1%} ± {error:.1%} ({own:.2f} ms a request)"
             yield Figure(
                 f"CPU added, {name}", measured, f"at most {most:.0%}" if most else "", most and added <= most
             )
@@ -60,7 +61,7 @@ async def _round(whole: Steptape, bare: Steptape, shape: Shape, number: int) -> 
     """They take turns to go first. Each is counted for the whole round, as its work may outlast its load."""
     before = whole.cpu_s(), bare.cpu_s()
     for proxy in (whole, bare) if number % 2 else (bare, whole):
-        requests = len(await proxy.run(agents(8 * AGENTS, shape), AGENTS))
+        requests = len(await proxy.run(agents(2 * AGENTS, shape), AGENTS))
     return (whole.cpu_s() - before[0]) * 1000 / requests, (bare.cpu_s() - before[1]) * 1000 / requests
 
 

@@ -133,6 +133,7 @@ def test_the_pages_lead_from_the_overview_to_the_steps(played, watched_page):  #
     expect(page.get_by_text("1–50 of 50")).to_be_visible()
 
     page.get_by_role("link", name="Problems").click()
+    expect(page.locator("h1")).to_have_text("Problems")
     rows(page).get_by_role("link").first.click()
     expect(page.locator(".command")).to_contain_text("steptape experiment --problem")
     page.get_by_role("button", name="Resolve").click()

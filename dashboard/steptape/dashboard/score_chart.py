@@ -11,13 +11,18 @@ from steptape.dashboard.figures import Series
 from steptape.dashboard.notices import go
 from steptape.dashboard.query import Query, address, between
 from steptape.tracer.scores import shown
-from steptape.tracer.store.reports import scores, titles
+from steptape.tracer.store.reports import scores
 from steptape.tracer.store.reports.fetching import Period
 from steptape.tracer.store.reports.scores import Mean
 
 
 def score_card(
-    query: Query, period: Period, buckets: range, grouping: str, colours: Mapping[str, str]
+    query: Query,
+    period: Period,
+    buckets: range,
+    grouping: str,
+    colours: Mapping[str, str],
+    titles: Mapping[str, str],
 ) -> Children:
     """None until a score has been given. `colours` has the groups that get a line of their own."""
     store = context.store()
@@ -31,11 +36,10 @@ def score_card(
     ]
     if not means:
         return card("Score", html.P("No session of this period has it.", className="body muted"), aside=aside)
-    titled = titles.of(store, grouping, list(colours)) if grouping in titles.KINDS else {}
     series, legend = [], {}
     for group, colour in (*colours.items(), (None, figures.GREY)):
         if own := {mean.bucket: mean for mean in means if mean.name == group}:
-            name = "others" if group is None else titled.get(group) or group or "none"
+            name = "others" if group is None else titles[group]
             series.append(Series(name, [_value(own.get(at)) for at in range(len(buckets))], colour))
             overall = sum(it.value * it.sessions for it in own.values()) / sum(
                 it.sessions for it in own.values()

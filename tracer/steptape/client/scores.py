@@ -12,11 +12,10 @@ from steptape.client.outbox import EXIT_WAIT_S, SEND_TIMEOUT_S, Outbox
 from steptape.client.sessions import DEFAULT_URL, Session, current_channel
 from steptape.client.tools import wait_for_reports
 from steptape.tracer.errors import InputError, SteptapeError, UnavailableError
-from steptape.tracer.scores import checked_name, checked_value
+from steptape.tracer.scores import LONGEST_COMMENT, checked_name, checked_value
 
 _CALLER_WAIT_S = 1
 _QUICK_S = 0.1
-_LONGEST_COMMENT = 100_000
 
 
 def score(
@@ -33,7 +32,7 @@ def score(
             "session": session_id,
             "name": checked_name(str(name)),
             "value": checked_value(float(value) if isinstance(value, SupportsFloat) else value),
-            "comment": None if comment is None else str(comment)[:_LONGEST_COMMENT],
+            "comment": None if comment is None else str(comment)[:LONGEST_COMMENT],
         }
         _outbox.send(channel.server, json.dumps(body, ensure_ascii=False).encode(errors="replace"))
     except Exception as error:

@@ -23,6 +23,8 @@ Verdict = Literal["allowed", "denied", "held"]
 ApprovalStatus = Literal["pending", "approved", "denied", "expired", "cancelled"]
 ProblemStatus = Literal["open", "resolved", "ignored"]
 TrialOutcome = Literal["broken", "fixed", "still_failing", "still_passing", "errors"]
+WITHHELD = "withheld with another call of the same reply"
+"""The stored reason of a call that no rule denied or held."""
 
 
 def new_id() -> str:

@@ -5,6 +5,7 @@ from steptape.tracer.errors import InputError
 EXPERIMENT = "experiment"
 """The source of a check's values."""
 LONGEST_NAME = 200
+LONGEST_COMMENT = 100_000
 LARGEST_VALUE = 1e15
 """PostgreSQL fails on the mean of numbers near the end of a float's range."""
 _WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}

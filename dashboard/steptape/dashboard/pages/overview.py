@@ -97,7 +97,7 @@ def report(query: Query) -> Children:
         _tiles(total),
         figures.legend({names[name]: colour for name, colour in colours.items()} | others),
         html.Div(_charts(buckets, colours, names, cells, latencies), className="columns"),
-        score_card(query, period, buckets, grouping, colours),
+        score_card(query, period, buckets, grouping, colours, names),
         card(f"By {GROUP_NAMES[grouping]}", _groups(query, grouping, groups, colours, names, total)),
         losses_card(losses, query.period_words),
         html.Div(

@@ -12,7 +12,7 @@ from dash import ALL, Input, callback, ctx, dcc, html
 from steptape.dashboard import components as parts
 from steptape.dashboard import context, controls, figures, units
 from steptape.dashboard.analysis_progress import backlog_note
-from steptape.dashboard.buckets import buckets_for
+from steptape.dashboard.buckets import MOST_BUCKETS, buckets_for
 from steptape.dashboard.components import Children, Tone, aria, card
 from steptape.dashboard.grid import Column, grid
 from steptape.dashboard.highlights import NEW_S
@@ -134,7 +134,7 @@ def _problem(query: Query) -> list[Children]:
     store, period = context.store(), query.period
     row = problems.problem(store, query.text("id"), period)
     steps = problems.occurrences(store, row.id, period, query.offset, PAGE_SIZE)
-    buckets = _buckets(query, [row], 62)
+    buckets = _buckets(query, [row], MOST_BUCKETS)
     series = [
         figures.Series("Count", problems.trends(store, [row.id], period, buckets)[row.id], figures.PALETTE[0])
     ]

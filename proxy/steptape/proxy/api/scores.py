@@ -17,7 +17,7 @@ from steptape.proxy.api.common import Body, TheServices, Viewer, own_session, re
 from steptape.proxy.services import Services
 from steptape.tracer.errors import InputError, NotFoundError
 from steptape.tracer.records import ScoreRecord, new_id
-from steptape.tracer.scores import checked_name, checked_value
+from steptape.tracer.scores import LONGEST_COMMENT, checked_name, checked_value
 from steptape.tracer.store.reports.explain import explain
 
 router = APIRouter(prefix="/api", tags=["Scores"])
@@ -31,7 +31,7 @@ class NewScore(Body):
     step: str | None = Field(None, max_length=1000, description="A step's id, in place of `session`.")
     name: str
     value: Any = Field(json_schema_extra={"type": ["number", "boolean"]})
-    comment: str | None = Field(None, max_length=100_000)
+    comment: str | None = Field(None, max_length=LONGEST_COMMENT)
 
 
 @router.post("/scores")

@@ -16,14 +16,14 @@ from steptape.proxy.live.base import DAY_S, KeyNamespace
 from steptape.proxy.live.durable import Facts
 from steptape.proxy.settings import Settings
 from steptape.proxy.transport.downstream import Pause
-from steptape.proxy.values.judgement import WITHHELD, JudgedCall, Judgement, Ruling
+from steptape.proxy.values.judgement import JudgedCall, Judgement, Ruling
 from steptape.proxy.values.placement import Place
 from steptape.proxy.values.steps import Answered, Judged, Placed
 from steptape.proxy.values.unread import UnreadRequests
 from steptape.tracer.conversation import Request, Tool, ToolCall
 from steptape.tracer.errors import RefusalError, UnavailableError
 from steptape.tracer.hashing import call_signature, short_hash
-from steptape.tracer.records import new_id
+from steptape.tracer.records import WITHHELD, new_id
 
 
 class _Declared(Struct, frozen=True):

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from steptape.proxy.grouping.turns import pair_hosted, pair_injected
 from steptape.proxy.relay.delivery import AppSide
 from steptape.proxy.values.charge import Charge
-from steptape.proxy.values.judgement import WITHHELD
 from steptape.proxy.values.steps import Admitted, Answered, Judged, Restated, Target
 from steptape.tracer import react
 from steptape.tracer.conversation import Reasoning, ToolCall, after_last_reply
 from steptape.tracer.errors import RefusalError, RefusalKind
 from steptape.tracer.hosts import cloud_of, host_of
 from steptape.tracer.records import (
+    WITHHELD,
     CallRecord,
     Exchange,
     ReleaseRecord,
@@ -32,10 +32,8 @@ def record_of(judged: Judged, charge: Charge, app_side: AppSide) -> StepRecord:
     call_records = tuple([_call_record(judged, position, call) for position, call in enumerate(calls)])
     skills = [call.server for call in call_records if call.source == "skill"]
     shown = app_side.delivered if app_side.is_failure else response
-    source, replayed = (
-        answered.admitted.source,
-        answered.admitted.replays and answered.admitted.replays.as_live(),
-    )
+    source = answered.admitted.source
+    replayed = answered.admitted.replays and answered.admitted.replays.as_live()
     asked = placed.restated or Restated(
         inbound.kept_path(), inbound.body, None, context.system_hash ^ context.tools_hash
     )

@@ -8,7 +8,6 @@ from steptape.tracer.conversation import ToolCall
 from steptape.tracer.errors import RefusalError
 
 Action = Literal["allow", "deny", "ask"]
-WITHHELD = "withheld with another call of the same reply"
 
 
 class Ruling(Struct, frozen=True):

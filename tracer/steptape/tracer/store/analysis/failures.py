@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from steptape.tracer.problems import causes
 from steptape.tracer.problems.causes import Cause
+from steptape.tracer.records import WITHHELD
 from steptape.tracer.store.analysis.work import Step, Work
 from steptape.tracer.store.backlog import among, around
 from steptape.tracer.store.database import Transaction, placeholders
@@ -16,7 +17,6 @@ WHOLE_STEP, LOOP = -1, -2
 READ, MEASURED, DECIDED = range(3)
 """One failure can show in several records: as the model read it, as MCP or `@tool` saw it, or as a ruling."""
 
-_WITHHELD = "withheld with another call"
 _CLOCK_SLACK_NS = 60 * 10**9
 _LOOP_LOOKS_BACK = 50
 _STEP = "s.session_id, s.seq, s.id, s.imported"
@@ -96,7 +96,7 @@ def _denied_calls(snapshot: Transaction, seqs: Sequence[int]) -> Iterator[Failur
             f"SELECT {_STEP}, c.position, s.started_at, c.name, c.reason, s.refusal FROM {_CALLS}"
             f" WHERE c.verdict = 'denied' AND {among(denied, 'c.seq')} AND {among(denied, 's.seq')}"
         ):
-            if not (reason or "").startswith(_WITHHELD):
+            if not (reason or "").startswith(WITHHELD):
                 yield _failure(place, DECIDED, _refused(name, reason, refusal))
 
 
@@ -128,7 +128,7 @@ def _denied_holds(snapshot: Transaction, seqs: Sequence[int]) -> Iterator[Failur
         f" AND r.reason IS NOT NULL AND {_IS_LIVE} AND {among(seqs, 'r.seq')}"
     )
     for *place, name, held_for, reason in snapshot.execute(sql) if seqs else ():
-        if not (held_for or "").startswith(_WITHHELD):
+        if not (held_for or "").startswith(WITHHELD):
             yield _failure(place, DECIDED, causes.denial(name, reason))
 
 

@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,18 +42,26 @@ class Shape:
     """How many are in the history from the start, as in a conversation that is resumed."""
     has_clock: bool = False
     """Each request's system prompt begins with another time."""
+    users: int = 0
+    """If not 0, each session names one of this many users, and has two tags."""
 
 
 class Agent:
     """One session. The same seed gives the same requests, as long as the replies are the same."""
 
-    def __init__(self, shape: Shape, seed: int | None = None) -> None:
+    def __init__(self, shape: Shape, seed: int | None = None, headers: Mapping[str, str] = {}) -> None:
         self.shape = shape
         self.steps_taken = 0
         self.raw_bytes = 0
         self.session: str | None = None
         self._chance = random.Random(seed)
-        self._opening = [_SYSTEM, encode({"role": "user", "content": prose(self._chance, 200)})]
+        query = prose(self._chance, 200)
+        if shape.users:
+            user = f"user-{self._chance.randrange(shape.users)}"
+            headers = {"x-steptape-user": user, "x-steptape-tags": "support,production", **headers}
+            query += f" Write to me at {user}@example.com."
+        self._headers = "".join([f"{name}: {value}\r\n" for name, value in headers.items()]).encode()
+        self._opening = [_SYSTEM, encode({"role": "user", "content": query})]
         self._history: list[bytes] = []
         for _ in range(shape.earlier_calls):
             self._run_tool(self._earlier_reply())
@@ -61,7 +70,7 @@ class Agent:
         self.steps_taken += 1
         is_last = self.steps_taken == self.shape.steps
         request = self.request(is_last)
-        answer = await client.post(request)
+        answer = await client.post(request, self._headers)
         reply = b"".join(answer.chunks)
         answer.chunks.clear()
         self.raw_bytes += len(request) + len(reply)

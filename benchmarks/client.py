@@ -28,7 +28,7 @@ Authorization: Bearer {key}
 X-Stainless-Async: false
 x-stainless-retry-count: 0
 x-stainless-read-timeout: 600
-Content-Length: %d
+%bContent-Length: %d
 
 """.replace("\n", "\r\n")
 
@@ -61,8 +61,9 @@ class Client(asyncio.Protocol):
         loop = asyncio.get_running_loop()
         return (await loop.create_connection(lambda: cls(port, path), "127.0.0.1", port))[1]
 
-    async def post(self, body: bytes) -> Answer:
-        request = self._head % len(body) + body
+    async def post(self, body: bytes, headers: bytes = b"") -> Answer:
+        """Each of the further `headers` ends its own line."""
+        request = self._head % (headers, len(body)) + body
         self._done.clear()
         answer = self._answer = Answer(time.perf_counter())
         self._transport.write(request)

@@ -2,6 +2,7 @@
 
 It calls a tool unless `tool_choice` is "none". `PUT /gap` sets the seconds between the events of a stream.
 `PUT /cached` sets the share of input that it reports as cached. By default it reports nothing of a cache.
+`PUT /argument_events` sets how many of a stream's events hold the call's arguments. The rest are text.
 """
 
 import asyncio
@@ -11,6 +12,7 @@ import sys
 import time
 from collections import deque
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, cast
 
 import httptools
@@ -25,18 +27,19 @@ _IS_STREAM = re.compile(rb'"stream": ?true')
 _PLAIN_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
 _STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 _PLAIN_WORDS = 20
-_ARGUMENT_EVENTS = 10
+_MODELS = encode({"object": "list", "data": [{"id": MODEL, "object": "model", "owned_by": "benchmark"}]})
 
 
 @dataclass
 class Settings:
-    gap_s: float = 0.005
+    gap: float = 0.005
     cached: float | None = None
+    argument_events: int = 10
 
 
 class Reply:
-    def __init__(self, request: bytes, chance: random.Random, cached: float | None) -> None:
-        self._chance = chance
+    def __init__(self, request: bytes, chance: random.Random, settings: Settings) -> None:
+        self._chance, self._argument_events = chance, settings.argument_events
         self._head = {
             "id": f"chatcmpl-{chance.getrandbits(96):x}",
             "created": int(time.time()),
@@ -48,8 +51,8 @@ class Reply:
             "completion_tokens": EVENTS,
             "total_tokens": tokens + EVENTS,
         }
-        if cached is not None:
-            self._usage["prompt_tokens_details"] = {"cached_tokens": int(tokens * cached)}
+        if settings.cached is not None:
+            self._usage["prompt_tokens_details"] = {"cached_tokens": int(tokens * settings.cached)}
         self._streams_usage = b'"include_usage"' in request
         self._call = None if _IS_LAST.search(request) else self._new_call()
         self._finish = "tool_calls" if self._call else "stop"
@@ -78,7 +81,8 @@ class Reply:
         return [b"data: %b\n\n" % encode(head | chunk) for chunk in chunks] + [b"data: [DONE]\n\n"]
 
     def _new_call(self) -> dict[str, Any]:
-        arguments = encode({"query": " ".join(words(self._chance, 6)), "limit": 10}).decode()
+        query = " ".join(words(self._chance, self._argument_events * 3 // 5))
+        arguments = encode({"query": query, "limit": 10}).decode()
         function = {"name": self._chance.choice(TOOL_NAMES), "arguments": arguments}
         return {"id": f"call_{self._chance.getrandbits(96):024x}", "type": "function", "function": function}
 
@@ -86,8 +90,9 @@ class Reply:
         if not self._call:
             return []
         function = self._call["function"]
-        text, size = function["arguments"], -(-len(function["arguments"]) // _ARGUMENT_EVENTS)
-        pieces = [{"function": {"arguments": text[at : at + size]}} for at in range(0, len(text), size)]
+        text, count = function["arguments"], self._argument_events
+        edges = [len(text) * number // count for number in range(count + 1)]
+        pieces = [{"function": {"arguments": text[start:end]}} for start, end in pairwise(edges)]
         return [self._call | {"function": function | {"arguments": ""}}, *pieces]
 
 
@@ -113,23 +118,25 @@ class Connection(asyncio.Protocol):
         request = b"".join(self._body)
         self._body.clear()
         if self._parser.get_method() == b"PUT":
-            setattr(self._settings, "gap_s" if self._url == b"/gap" else "cached", decode(request))
+            setattr(self._settings, self._url[1:].decode(), decode(request))
             self._transport.write(_PLAIN_HEAD % 0)
+        elif self._parser.get_method() == b"GET":  # SMG asks for the models.
+            self._transport.write(_PLAIN_HEAD % len(_MODELS) + _MODELS)
         elif _IS_STREAM.search(request):
-            events = Reply(request, self._chance, self._settings.cached).events()
+            events = Reply(request, self._chance, self._settings).events()
             writes = deque(b"%x\r\n%b\r\n" % (len(event), event) for event in events)
             writes[0] = _STREAM_HEAD + writes[0]
             writes[-1] += b"0\r\n\r\n"
             self._write_in_turn(writes)
         else:
-            body = Reply(request, self._chance, self._settings.cached).whole()
+            body = Reply(request, self._chance, self._settings).whole()
             self._transport.write(_PLAIN_HEAD % len(body) + body)
 
     def _write_in_turn(self, writes: deque[bytes]) -> None:
         if not self._transport.is_closing():
             self._transport.write(writes.popleft())
             if writes:
-                asyncio.get_running_loop().call_later(self._settings.gap_s, self._write_in_turn, writes)
+                asyncio.get_running_loop().call_later(self._settings.gap, self._write_in_turn, writes)
 
 
 async def serve(port: int) -> None:

@@ -22,7 +22,22 @@ from benchmarks.client import DUMMY_KEY, TIMEOUT_S, Answer, BenchmarkError, Clie
 from steptape.tracer.store.folder import DATABASE_FILE
 
 ROOT = Path(__file__).resolve().parent.parent
-LITELLM_VERSION = "1.108.*"
+PRODUCTION = r"""
+[[budgets]]
+name = "each-user"
+per = "user"
+window = "day"
+max_cost_usd = 1000
+
+[[tools.rules]]
+match = "run_sql"
+action = "deny"
+when = { properties = { query = { pattern = "(?i)drop table" } } }
+
+[redact]
+patterns = ['[\w.+-]+@[\w-]+\.[\w.]+']
+"""
+"""The settings of the production load."""
 
 
 def output_of(*arguments: str) -> str:
@@ -30,16 +45,22 @@ def output_of(*arguments: str) -> str:
     return subprocess.check_output([sys.executable, *arguments], cwd=ROOT, text=True, timeout=600)
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
 class Server:
     """`async with` starts it, and waits until it has answered a first request."""
 
     name: str
     path = "/v1/chat/completions"
+    listens_early = False
+    """It answers with errors until it is ready."""
 
     def __init__(self, provider: "Provider | None") -> None:
         self.upstream = provider.url if provider else ""
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port: int = probe.getsockname()[1]
+        self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.ready_s = 0.0
 
@@ -126,8 +147,10 @@ class Server:
             except ConnectionRefusedError:
                 await asyncio.sleep(0.005)
             except BenchmarkError as error:
-                problem = str(error)
-                break
+                self.first_agent, problem = Agent(Shape(steps=1)), str(error)
+                if not self.listens_early:
+                    break
+                await asyncio.sleep(0.005)
         self.stop()
         log = (self.folder / "log").read_text(errors="replace")[-2000:]
         raise BenchmarkError(f"{self.name} did not start. {problem}\n{log}")
@@ -174,19 +197,51 @@ class Nginx(Server):
         return [self.program() or "nginx", "-p", str(self.folder), "-c", "nginx.conf", "-e", "stderr"]
 
 
-class LiteLLM(Server):
-    name = "LiteLLM"
-    _VENV = ROOT / ".venv-litellm"
+class Peer(Server):
+    """A proxy from PyPI, in an environment of its own."""
+
+    requirement: str
+
+    @classmethod
+    def program(cls, name: str) -> str:
+        return str(ROOT / f".venv-{cls.name.lower()}" / "bin" / name)
 
     @classmethod
     def install(cls) -> None:
-        stamp = cls._VENV / f"installed-{LITELLM_VERSION.rstrip('.*')}"
+        venv = Path(cls.program("pip")).parents[1]
+        stamp = venv / f"installed-{cls.requirement.partition('==')[2].rstrip('.*')}"
         if not stamp.exists():
-            print(f"Installing LiteLLM in {cls._VENV}, once.", file=sys.stderr)
-            subprocess.run([sys.executable, "-m", "venv", "--clear", cls._VENV], check=True)
-            install = [str(cls._VENV / "bin/pip"), "install", "--quiet", "--disable-pip-version-check"]
-            subprocess.run([*install, f"litellm[proxy]=={LITELLM_VERSION}"], check=True)
+            print(f"Installing {cls.name} in {venv}, once.", file=sys.stderr)
+            subprocess.run([sys.executable, "-m", "venv", "--clear", venv], check=True)
+            install = [cls.program("pip"), "install", "--quiet", "--disable-pip-version-check"]
+            subprocess.run([*install, cls.requirement], check=True)
             stamp.touch()
+
+
+class Smg(Peer):
+    name = "SMG"
+    requirement = "smg==1.13.0"
+    listens_early = True
+
+    def command(self) -> list[str]:
+        # Left to itself it listens on every interface, and asks a model hub for a tokenizer.
+        listening = ["--host=127.0.0.1", f"--port={self.port}"]
+        listening += ["--prometheus-host=127.0.0.1", f"--prometheus-port={free_port()}"]
+        quiet = ["--disable-health-check", "--disable-tokenizer-autoload", "--log-level=error"]
+        return [
+            self.program("smg"),
+            "launch",
+            "--backend=openai",
+            "--worker-urls",
+            self.upstream,
+            *listening,
+            *quiet,
+        ]
+
+
+class LiteLLM(Peer):
+    name = "LiteLLM"
+    requirement = "litellm[proxy]==1.108.*"
 
     def command(self) -> list[str]:
         model = {"model": f"openai/{MODEL}", "api_base": f"{self.upstream}/v1", "api_key": "sk-dummy"}
@@ -195,7 +250,7 @@ class LiteLLM(Server):
             "litellm_settings": {"telemetry": False},
         }
         (self.folder / "config.yaml").write_text(json.dumps(config))
-        program = str(self._VENV / "bin/litellm")
+        program = self.program("litellm")
         return [program, "--config", "config.yaml", "--host", "127.0.0.1", "--port", str(self.port)]
 
     def environment(self) -> dict[str, str]:
@@ -217,9 +272,10 @@ class Steptape(Server):
     name = "Steptape"
     path = "/openai/v1/chat/completions"
 
-    def __init__(self, provider: Provider, data: Path | None = None) -> None:
+    def __init__(self, provider: Provider, data: Path | None = None, config: str = "") -> None:
+        """`config` is more of steptape.toml."""
         super().__init__(provider)
-        self._data = data
+        self._data, self._config = data, config
         self._started_at = time.time()
         self._steps: dict[str | None, int] = {}
 
@@ -230,7 +286,7 @@ class Steptape(Server):
     def command(self) -> list[str]:
         # As for the real OpenAI, it has to ask for a stream's usage, and to keep that event from the app.
         config = f'[upstreams.openai]\nurl = "{self.upstream}"\nask_usage = true\n'
-        (self.folder / "steptape.toml").write_text(config)
+        (self.folder / "steptape.toml").write_text(self._config + config)
         serve = [sys.executable, "-m", "steptape.cli", "serve", "--config=steptape.toml"]
         budget = ["--max-steps=5000", "--max-total-tokens=10000000000", "--max-cost=10000"]
         return [*serve, f"--port={self.port}", f"--data={self.data}", *budget]

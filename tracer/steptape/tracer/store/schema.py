@@ -181,6 +181,45 @@ CREATE INDEX ON internal.cache_misses (session_id, seq);
 CREATE INDEX ON internal.cache_misses (seq);
 CREATE INDEX ON internal.backlog (seq)
 """
+_FIFTH_TABLES = """
+CREATE TABLE internal.changes (session_id TEXT, seq BIGINT, hour BIGINT);
+CREATE TABLE internal.session_totals (
+    session_id TEXT NOT NULL, first_seq BIGINT, is_listed BOOLEAN, is_under_way BOOLEAN, has_calls BOOLEAN,
+    started_at FLOAT8, last_at FLOAT8, ended_at FLOAT8, steps BIGINT, tool_calls BIGINT, input_tokens BIGINT,
+    output_tokens BIGINT, cost_usd FLOAT8, spent_usd FLOAT8, unpriced_steps BIGINT, held_until FLOAT8,
+    blocked_at FLOAT8, stopped BOOLEAN, failed BOOLEAN, waiting BOOLEAN, forked_at INTEGER, replay_of TEXT,
+    experiment TEXT, name TEXT, user_id TEXT, tags TEXT[], query TEXT
+);
+CREATE TABLE internal.hourly_usage (
+    hour BIGINT NOT NULL, split_by TEXT NOT NULL, name TEXT NOT NULL, first_at FLOAT8, last_at FLOAT8,
+    calls BIGINT, errors BIGINT, cost_usd FLOAT8, input_tokens BIGINT, output_tokens BIGINT,
+    cache_read_tokens BIGINT, estimated BOOLEAN, unpriced BIGINT, unpriced_tokens BIGINT, bins INTEGER[],
+    counts BIGINT[], lows FLOAT8[], highs FLOAT8[]
+);
+CREATE TABLE internal.hourly_losses (
+    hour BIGINT NOT NULL, agent TEXT, cause TEXT, what TEXT, advice TEXT, steps BIGINT, tokens BIGINT,
+    usd FLOAT8, seq BIGINT
+);
+CREATE TABLE internal.hourly_scores (
+    hour BIGINT NOT NULL, split_by TEXT NOT NULL, name TEXT NOT NULL, score TEXT, sessions BIGINT,
+    total FLOAT8
+);
+CREATE TABLE internal.segments (first_seq BIGINT NOT NULL, last_seq BIGINT NOT NULL, sessions TEXT NOT NULL);
+CREATE TABLE internal.words (
+    segment BIGINT NOT NULL, words TEXT NOT NULL {zstd}, holders TEXT NOT NULL {as_is}
+)
+"""
+_FIFTH_INDEXES = """
+CREATE INDEX ON internal.session_totals (session_id);
+CREATE INDEX ON internal.session_totals (started_at DESC NULLS LAST);
+CREATE INDEX ON internal.session_totals (spent_usd DESC NULLS LAST);
+CREATE INDEX ON internal.labels (session_id) WHERE experiment IS NOT NULL OR replay_of IS NOT NULL;
+CREATE INDEX ON internal.hourly_usage (split_by, hour);
+CREATE INDEX ON internal.hourly_losses (hour);
+CREATE INDEX ON internal.hourly_scores (split_by, hour);
+CREATE INDEX ON internal.words (segment);
+ALTER TABLE internal.words ALTER words SET STORAGE EXTERNAL, ALTER holders SET STORAGE EXTERNAL
+"""
 _STEPS_PER_UPDATE = 5000
 
 MIGRATIONS = (
@@ -194,6 +233,10 @@ MIGRATIONS = (
     {
         "duckdb": _FOURTH_TABLES.format(zstd="USING COMPRESSION zstd"),
         "postgresql": f"{_FOURTH_TABLES.format(zstd='')};{_FOURTH_INDEXES}",
+    },
+    {
+        "duckdb": _FIFTH_TABLES.format(as_is="USING COMPRESSION uncompressed", zstd="USING COMPRESSION zstd"),
+        "postgresql": f"{_FIFTH_TABLES.format(as_is='', zstd='')};{_FIFTH_INDEXES}",
     },
 )
 """Only ever add to the end: a store's version is the number of these that it has had."""

@@ -54,6 +54,7 @@ def private(request, tmp_path, monkeypatch):
     authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(tls)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    request.node.tls = tls
     url = f"https://127.0.0.1:{serve(request, Upstream, tls).server_port}"
     return {"upstreams": {"private": {"url": url}}, "ca_file": str(tmp_path / "ca.pem")}
 
@@ -74,6 +75,20 @@ def test_https_proxy_and_no_proxy(request, start_proxy, private, monkeypatch, no
     monkeypatch.setenv("NO_PROXY", no_proxy)
     assert start_proxy(private).http.get("/private/v1/models").status_code == 200
     assert len(tunnel.targets) == tunnels
+
+
+class Refusing(http.server.BaseHTTPRequestHandler):
+    def do_CONNECT(self):
+        self.send_error(407)
+
+
+def test_a_proxy_may_itself_speak_tls_or_refuse(request, start_proxy, private, monkeypatch):
+    tunnel = serve(request, Tunnel, request.node.tls)
+    monkeypatch.setenv("HTTPS_PROXY", f"https://127.0.0.1:{tunnel.server_port}")
+    monkeypatch.setenv("NO_PROXY", "example.org")
+    assert (start_proxy(private).http.get("/private/v1/models").text, len(tunnel.targets)) == ("{}", 1)
+    monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{serve(request, Refusing).server_port}")
+    assert "the proxy answered HTTP 407" in start_proxy(private).http.get("/private/v1/models").text
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])

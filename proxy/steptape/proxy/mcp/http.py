@@ -36,7 +36,7 @@ class McpOverHttp:
         request = McpRequest.of(inbound, inbound.route.strip("/").lower(), inbound.body)
         relay = _Relay(self._core, request, app, self._limit)
         try:
-            async with app.while_connected():
+            with app.while_connected():
                 await self._serve(request, relay, app)
         except AppGoneError:
             await relay.end(None)

@@ -57,7 +57,7 @@ class McpOverStdio:
         """A reply with no content-length tells the wrapper to get on with other messages meanwhile."""
         request = McpRequest.of(inbound, server, inbound.body)
         try:
-            async with app.while_connected():
+            with app.while_connected():
                 request, answer = await self._core.begin(request, lambda: app.write(200, JSON, b" "))
         except UnavailableError as unknown:
             if not request.run.tool:

@@ -65,7 +65,7 @@ class Delivery:
             return Answered(admitted=admitted, ended_at=time.time(), aborted=aborted, error=admitted.error)
         hint, error, aborted = None, None, False
         try:
-            async with self._app.while_connected():
+            with self._app.while_connected():
                 hint = await self._carry(admitted, admitted.source)
         except AppGoneError:
             aborted = True

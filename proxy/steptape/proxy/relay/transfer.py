@@ -128,9 +128,12 @@ class Transfer:
         self._started_at = started_at
         if expects_stream and self._hold == "nothing" and self.status < 400:
             await self._write(b"")
+        if incoming := self._source.incoming:
+            incoming.sink = self._pass_on
         try:
             async for chunk in self._source.chunks:
-                self._take(chunk)
+                if chunk:
+                    self._take(chunk)
                 if self.reader.ended:
                     await self._linger()
                     break
@@ -198,6 +201,18 @@ class Transfer:
         if self._source.close:
             self._source.close()
 
+    def _pass_on(self, chunk: bytes) -> bool:
+        """Nearly every event of a stream is dealt with here. False where `run` has more to do."""
+        self._take(chunk)
+        if self.reader.ended:
+            return False
+        if not self._ready:
+            return not self._held or time.monotonic() - self._app.last_write < KEEP_ALIVE_S
+        if not self._app.write_at_once(b"".join(self._ready)):
+            return False
+        self._ready.clear()
+        return True
+
     def _take(self, chunk: bytes) -> None:
         at_ms = elapsed_ms(self._started_at)
         if self._left is not None:
@@ -240,6 +255,12 @@ class Transfer:
             self._shown.add(self._ready[-1], at_ms)
 
     async def _linger(self) -> None:
+        if incoming := self._source.incoming:
+            incoming.sink = None
+            if incoming.is_complete:
+                async for last in self._source.chunks:
+                    self._take(last)
+                return
         deadline = time.monotonic() + _LINGER_S
         while True:
             self._rest = asyncio.ensure_future(anext(self._source.chunks, None))
@@ -252,12 +273,11 @@ class Transfer:
 
     async def _relay_rest(self, first: "asyncio.Future[bytes | None]") -> None:
         """What comes long after the last event is relayed unrecorded, unless it would need judging."""
-        with contextlib.suppress(UpstreamError, AppGoneError):
-            async with self._app.while_connected():
-                chunk = None if self._by_frame else await first
-                while chunk is not None:
-                    await self._write(chunk)
-                    chunk = await anext(self._source.chunks, None)
+        with contextlib.suppress(UpstreamError, AppGoneError), self._app.while_connected():
+            chunk = None if self._by_frame else await first
+            while chunk is not None:
+                await self._write(chunk)
+                chunk = await anext(self._source.chunks, None)
 
     def _take_ready(self) -> bytes:
         data, self._ready = b"".join(self._ready), []

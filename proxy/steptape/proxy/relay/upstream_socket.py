@@ -1,4 +1,4 @@
-"""A WebSocket to an upstream. aiohttp's would follow redirects, and drop the body of a refusal."""
+"""A WebSocket to an upstream."""
 
 import asyncio
 import re
@@ -68,7 +68,7 @@ class UpstreamSocket:
                     close_timeout=_CLOSE_WAIT_S,
                     max_size=int(limits.max_body_mb * 2**20),
                     max_queue=4,
-                    **upstreams.connections.for_socket(url),
+                    **upstreams.outbound.for_socket(url),
                 )
             )
         except InvalidStatus as refused:
@@ -87,7 +87,7 @@ class UpstreamSocket:
         except Exception as error:
             # The URL of a proxy or an upstream may hold a password, and these errors quote it.
             cause = ValueError(error.msg) if isinstance(error, InvalidProxy | InvalidURI) else error
-            what = f"could not be reached{upstreams.connections.way_to(url)}"
+            what = f"could not be reached{upstreams.outbound.way_to(url)}"
             raise upstreams.failure(target, cause, what) from None
 
     async def receive(self) -> Message:

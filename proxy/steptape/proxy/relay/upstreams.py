@@ -1,19 +1,19 @@
 """The upstreams that requests may go to, and the one seam to the network."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from functools import lru_cache
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from functools import lru_cache, partial
 from urllib.parse import unquote, urlsplit
 
-import aiohttp
 import httpx
 import yarl
 from msgspec import Struct
 
 from steptape.proxy.relay import usage_option
-from steptape.proxy.relay.connections import Connections
 from steptape.proxy.relay.endpoints import url_for
+from steptape.proxy.relay.http_connection import Incoming, SilenceError
+from steptape.proxy.relay.outbound import Outbound
+from steptape.proxy.relay.pools import ConnectTimeoutError, Pools
 from steptape.proxy.settings import Settings, Upstream
-from steptape.proxy.transport.asgi import decode_headers
 from steptape.proxy.transport.inbound import HOP_HEADERS
 from steptape.proxy.values.steps import Target
 from steptape.tracer import hosts
@@ -54,6 +54,8 @@ class Source(Struct):
     headers: Headers
     chunks: AsyncIterator[bytes]
     close: Callable[[], object] | None = None
+    incoming: Incoming | None = None
+    """What `chunks` come from, if that is the network."""
 
 
 def urls_of(settings: Settings) -> dict[str, str]:
@@ -72,7 +74,8 @@ class Upstreams:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.usage_refusals = usage_option.UsageRefusals()
-        self.connections = Connections(settings)
+        self.outbound = Outbound(settings)
+        self._pools = Pools(self.outbound, settings.limits)
         self.public_url = settings.public_url
 
     @property
@@ -106,31 +109,19 @@ class Upstreams:
             return name
 
     async def open(
-        self, target: Target, method: str, path: str, headers: Iterable[tuple[str, str]], body: bytes
+        self, target: Target, method: str, path: str, headers: Sequence[tuple[str, str]], body: bytes
     ) -> Source:
         """Send a request. The caller closes the source."""
         url = join_url(target.url, path)
-        texts = [pair if pair[1].isascii() else (pair[0], _as_utf8(pair[1])) for pair in headers]
-        if url.raw_user or url.raw_password:  # The login replaces the app's key, as it does in the SDKs.
-            texts = [pair for pair in texts if pair[0] != "authorization"]
         try:
-            pool = self.connections.pool(url)
-            reply = await pool.session.request(
-                method,
-                url,
-                headers=texts,
-                data=body or None,
-                allow_redirects=False,
-                proxy_headers=pool.tunnel_headers,
-            )
-        except Exception as error:  # not all that aiohttp raises is a ClientError
-            raise self.failure(target, error, f"could not be reached{self.connections.way_to(url)}") from None
-        if keep_alive := reply.headers.get("keep-alive"):
-            self.connections.heed(url, keep_alive)
-        kept = [pair for pair in decode_headers(reply.raw_headers) if pair[0] not in HOP_HEADERS]
-        return Source(reply.status, tuple(kept), self._chunks(target, reply), reply.release)
+            reply = await self._pools.send(method, url, headers, body)
+        except Exception as error:
+            raise self.failure(target, error, f"could not be reached{self.outbound.way_to(url)}") from None
+        reply.explain = partial(self.failure, target, what="broke off its reply")
+        kept = [pair for pair in reply.headers if pair[0] not in HOP_HEADERS]
+        return Source(reply.status, tuple(kept), reply, reply.close, reply)
 
-    async def post(self, url: str, headers: Iterable[tuple[str, str]], body: bytes) -> int:
+    async def post(self, url: str, headers: Sequence[tuple[str, str]], body: bytes) -> int:
         """Send a webhook's request, and give its status."""
         reply = await self.open(Target("webhook", url), "POST", "", headers, body)
         if reply.close:
@@ -138,35 +129,19 @@ class Upstreams:
         return reply.status
 
     async def close(self) -> None:
-        await self.connections.close()
-
-    async def _chunks(self, target: Target, reply: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-        try:
-            while chunk := await reply.content.readany():
-                yield chunk
-        except Exception as error:
-            raise self.failure(target, error, "broke off its reply") from None
+        self._pools.close()
 
     def failure(self, target: Target, error: Exception, what: str) -> UpstreamError:
         parts = urlsplit(target.url)
         upstream = f"Steptape's upstream {target.name!r} at {parts.netloc.rpartition('@')[2]}"
-        if isinstance(error, aiohttp.ConnectionTimeoutError):
+        if isinstance(error, ConnectTimeoutError):
             return UpstreamTimeoutError(f"{upstream} accepted no connection (connect_timeout_s in [limits]).")
-        if isinstance(error, aiohttp.ServerTimeoutError):
+        if isinstance(error, SilenceError):
             seconds = self._settings.limits.idle_timeout_s
             return UpstreamTimeoutError(
                 f"{upstream} was silent for {seconds:g} s (idle_timeout_s in [limits])."
             )
-        cause = str(error).partition("url=")[0].rstrip(", ")  # a URL may hold a key
-        return UpstreamError(f"{upstream} {what}: {cause or type(error).__name__}")
-
-
-def _as_utf8(value: str) -> str:
-    """aiohttp writes a header as UTF-8, and ours hold the app's bytes as Latin-1."""
-    try:
-        return value.encode("latin-1").decode()
-    except UnicodeError:
-        return value
+        return UpstreamError(f"{upstream} {what}: {str(error) or type(error).__name__}")
 
 
 @lru_cache(maxsize=256)

@@ -6,10 +6,12 @@ import ipaddress
 import socket
 from contextlib import suppress
 from functools import cache
+from itertools import chain
+from typing import Any, cast
 
 import httptools
 import psutil
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from steptape.proxy.faults import log
@@ -67,6 +69,41 @@ class SocketProtocol(WebSocketsSansIOProtocol):
         """uvicorn would close it at once. The relay does so when the responses under way are over."""
 
 
+class _Output:
+    """A reply's transport. It spares a system call where uvicorn writes the head and then the body."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self.close, self.is_closing = transport, transport.close, transport.is_closing
+        self.holds_next = False
+        self._held = b""
+
+    def write(self, data: bytes) -> None:
+        if self.holds_next:
+            self.holds_next, self._held = False, data
+        else:
+            held, self._held = self._held, b""
+            self._transport.writelines((held, data))
+
+
+class _HttpConnection(Connection):
+    def __init__(self, transport: asyncio.Transport) -> None:
+        super().__init__()
+        self._transport, self._output = transport, _Output(transport)
+
+    def begin(self, cycle: RequestResponseCycle) -> None:
+        self._cycle, cycle.transport = cycle, cast(asyncio.Transport, self._output)
+
+    def hold_head(self) -> None:
+        self._output.holds_next = self._cycle.scope["method"] != "HEAD"  # No body follows that.
+
+    def write_chunk(self, data: bytes) -> bool:
+        cycle = self._cycle
+        if not cycle.chunked_encoding or cycle.flow.write_paused or self._transport.is_closing():
+            return False
+        self._transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+        return True
+
+
 class HttpProtocol(HttpToolsProtocol):
     """uvicorn's parser, with a bound on the size of headers, and with most upgrades declined.
 
@@ -79,11 +116,14 @@ class HttpProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.app_state = self.app_state | {"connection": Connection()}  # Each request's scope gets a copy.
+        self._connection = _HttpConnection(transport)
+        self.app_state = self.app_state | {
+            "connection": self._connection
+        }  # Each request's scope gets a copy.
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self.app_state["connection"].close()
+        self._connection.close()
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
@@ -109,7 +149,7 @@ class HttpProtocol(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._head_bytes = None
-        self._check_head(len(self.url) + sum([len(name) + len(value) for name, value in self.headers]))
+        self._check_head(len(self.url) + sum(map(len, chain.from_iterable(self.headers))))
         if self.transport.is_closing():
             raise ConnectionAbortedError  # Stops the parser.
         super().on_headers_complete()
@@ -118,6 +158,10 @@ class HttpProtocol(HttpToolsProtocol):
         super().on_message_complete()
         if not self.pipeline:
             self.flow.resume_reading()  # A large body pauses it, and only a read shows that the app has left.
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._connection.begin(cycle)
+        super()._start_asgi_task(cycle, app)
 
     def _should_upgrade(self) -> bool:
         """Keeps uvicorn from starting a request that is about to be parsed again."""

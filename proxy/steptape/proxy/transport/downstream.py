@@ -1,9 +1,9 @@
 """The connection to the app."""
 
 import asyncio
-import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
+from typing import cast
 
 from steptape.proxy.transport.asgi import Receive, Send, encode_headers
 from steptape.proxy.transport.encodings import body_too_large
@@ -33,16 +33,55 @@ async def read_body(receive: Receive, limit: int) -> bytes:
 
 
 class Connection:
-    """The HTTP server says when it closes. To learn that through ASGI would take a task for each request."""
+    """What the relay needs of the HTTP server beyond ASGI, which would take a task for each of these."""
 
     def __init__(self) -> None:
         self.is_closed = False
-        self.waits: set[asyncio.Timeout] = set()
+        self.waits: set[_WhileConnected] = set()
 
     def close(self) -> None:
         self.is_closed = True
         for wait in self.waits:
-            wait.reschedule(0)
+            wait.cancel_soon()
+
+    def hold_head(self) -> None:
+        """The head that is sent next leaves together with the body that follows it."""
+
+    def write_chunk(self, data: bytes) -> bool:
+        """More of a reply that has begun. False, with nothing written, if that takes a `send`."""
+        return False
+
+
+class _WhileConnected:
+    """As `asyncio.timeout`, which takes several times as long to enter and leave."""
+
+    __slots__ = ("_cancelled_before", "_connection", "_has_cancelled", "_task")
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._has_cancelled = connection, False
+
+    def __enter__(self) -> None:
+        self._task = cast(asyncio.Task[object], asyncio.current_task())
+        self._cancelled_before = self._task.cancelling()
+        self._connection.waits.add(self)
+        if self._connection.is_closed:
+            self.cancel_soon()
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._connection.waits.remove(self)
+        if (
+            self._has_cancelled
+            and self._task.uncancel() <= self._cancelled_before
+            and kind is asyncio.CancelledError
+        ):
+            raise AppGoneError from None
+
+    def cancel_soon(self) -> None:
+        self._task.get_loop().call_soon(self._cancel)
+
+    def _cancel(self) -> None:
+        if self in self._connection.waits and not self._has_cancelled:
+            self._has_cancelled = self._task.cancel()
 
 
 class Downstream:
@@ -58,30 +97,27 @@ class Downstream:
         self._labels = (("x-steptape-session", header_text(session_id)), ("x-steptape-step", step_id))
 
     async def pause(self, seconds: float) -> None:
-        async with self.while_connected():
+        with self.while_connected():
             await asyncio.sleep(seconds)
 
-    @contextlib.asynccontextmanager
-    async def while_connected(self) -> AsyncIterator[None]:
+    def while_connected(self) -> _WhileConnected:
         """Cancels the block, with AppGoneError, as soon as the app leaves."""
-        connection = self._connection
-        try:
-            async with asyncio.timeout(0 if connection.is_closed else None) as scope:
-                connection.waits.add(scope)
-                try:
-                    yield
-                finally:
-                    connection.waits.remove(scope)
-        except TimeoutError:
-            if scope.expired():
-                raise AppGoneError from None
-            raise
+        return _WhileConnected(self._connection)
+
+    def write_at_once(self, data: bytes) -> bool:
+        """False, with nothing written, if it takes `write`."""
+        if self.started and self._connection.write_chunk(data):
+            self.last_write = time.monotonic()
+            return True
+        return False
 
     async def write(self, status: int, headers: Headers, data: bytes, *, last: bool = False) -> None:
         """The status and headers count only if the reply has not begun. One that never ends is cut off."""
         if not self.started:
             self.started = True
             labelled = encode_headers(headers + self._labels)
+            if data:
+                self._connection.hold_head()
             await self._send({"type": "http.response.start", "status": status, "headers": labelled})
         self.last_write = time.monotonic()
         if data or last:

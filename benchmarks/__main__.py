@@ -7,7 +7,7 @@ import sys
 
 import uvloop
 
-from benchmarks import analysis, audio, comparison, grouping, scale, waits
+from benchmarks import analysis, audio, comparison, grouping, redaction, scale, waits
 from benchmarks.client import BenchmarkError
 from benchmarks.report import Figure, print_table
 from benchmarks.servers import Provider
@@ -21,6 +21,7 @@ BENCHMARKS = {
     "streams": scale.streams,
     "size": scale.size,
     "length": scale.length,
+    "redaction": redaction.redaction,
     "disk": scale.disk,
     "store": scale.store,
     "soak": scale.soak,

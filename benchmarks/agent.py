@@ -95,11 +95,13 @@ class Agent:
             _TOOLS,
         )
 
+    def result(self) -> str:
+        return prose(self._chance, self.shape.result_bytes)
+
     def _run_tool(self, message: dict[str, Any]) -> None:
         [call] = message["tool_calls"]
         said = {"role": "assistant", "content": message["content"], "tool_calls": [call]}
-        text = prose(self._chance, self.shape.result_bytes)
-        result = {"role": "tool", "tool_call_id": call["id"], "content": text}
+        result = {"role": "tool", "tool_call_id": call["id"], "content": self.result()}
         self._history.append(b"%b,%b" % (encode(said), encode(result)))
 
     def _earlier_reply(self) -> dict[str, Any]:

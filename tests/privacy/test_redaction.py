@@ -78,6 +78,16 @@ def left_behind(proxy, hook):
     return journal + everything_in(proxy.data) + proxy.log_file.read_bytes() + webhooks
 
 
+def test_a_step_too_long_for_the_event_loop_is_masked_and_replayed(start_proxy):
+    proxy = start_proxy({"redact": {"patterns": [PATTERN]}})
+    table = json.dumps([{"row": row, "note": f"{SAID} {KEY}"} for row in range(1000)])
+    answer = Agent(proxy.url, key=KEY).ask(table)
+    tape = proxy.api.export_tape(answer.session, mask=False)
+    assert [text for text in (WITNESS, SECRET, KEY) if text.encode() in tape] == [WITNESS]
+    replay = proxy.api.create_replay(answer.session)
+    assert Agent(f"{proxy.url}/s/{replay.id}", key=KEY).ask(table).text == answer.text
+
+
 def test_a_pattern_a_key_and_a_token_are_nowhere(start, provider, hook):
     proxy = start(patterns=[PATTERN])
     answers = converse(proxy, provider)

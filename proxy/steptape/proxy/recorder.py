@@ -1,13 +1,17 @@
 """Nothing is written or exported unless it has come through here."""
 
+import asyncio
 import os
 import urllib.request
 from collections.abc import Callable, Iterator
-from typing import cast
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from typing import TypeVar, cast
 from urllib.parse import unquote
 
 from steptape.proxy.faults import Faults
 from steptape.proxy.settings import Settings
+from steptape.tracer.masking.allowance import if_quick
 from steptape.tracer.masking.masker import Masker
 from steptape.tracer.masking.secrets import Secret, is_credential_name, secrets_of
 from steptape.tracer.masking.urls import (
@@ -18,6 +22,12 @@ from steptape.tracer.masking.urls import (
 )
 from steptape.tracer.records import Record, StartRecord
 from steptape.tracer.store.base import Store
+
+_Given = TypeVar("_Given")
+_Masked = TypeVar("_Masked")
+
+_MASKING = ThreadPoolExecutor(3, "steptape-masking")
+"""So that a short job need not wait for a long one. Each busy thread takes turns with the event loop."""
 
 
 class Recorder:
@@ -30,9 +40,21 @@ class Recorder:
 
     def record(self, *records: Record) -> None:
         with self._faults.survived("recording"):
-            records = tuple([self.redactor.record(record) for record in records])
-            self._store.append(*records)
-            self.show_observers(*records)
+            self._append(*map(self.redactor.record, records))
+
+    async def record_step(self, step: Record) -> None:
+        """It may bring megabytes of new text."""
+        with self._faults.survived("recording"):
+            try:
+                masked = await without_delaying_others(self.redactor.record, step)
+            except asyncio.CancelledError:
+                self.record(step)
+                raise
+            self._append(masked)
+
+    def _append(self, *masked: Record) -> None:
+        self._store.append(*masked)
+        self.show_observers(*masked)
 
     def show_observers(self, *records: Record) -> None:
         """Of masked records that are stored."""
@@ -49,6 +71,13 @@ class Recorder:
     def without_credentials(self, text: str) -> str:
         """With only the current request's credentials and the settings' secrets masked, and not [redact]."""
         return self.redactor.without_credentials(text)
+
+
+async def without_delaying_others(mask: Callable[[_Given], _Masked], given: _Given) -> _Masked:
+    """At once if `mask` has little new text to read, and else from the start again, on a thread."""
+    if (masked := if_quick(mask, given)) is not None:
+        return masked
+    return await asyncio.get_running_loop().run_in_executor(_MASKING, copy_context().run, mask, given)
 
 
 def redactor_for(settings: Settings) -> Masker:

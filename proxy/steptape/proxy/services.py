@@ -136,7 +136,7 @@ class Services:
         )
         tool_calls = ToolCalls(grouping.tool_runs, replays, admission, guards, settlement, faults)
         catalog = Catalog(facts, alerts, keeps_schemas=settings.tools.validate_arguments)
-        mcp = Core(tool_calls, catalog, Tasks(live, settlement.record), live, alerts, faults)
+        mcp = Core(tool_calls, catalog, Tasks(live, self.recorder.record), live, alerts, faults)
         self.tool_routes: dict[str, Callable[[Inbound, Downstream], Awaitable[None]]] = {
             "mcp": McpOverHttp(mcp, upstreams, settings.mcp, limit, self.stopping).handle,
             "_mcp": McpOverStdio(live, mcp).handle,

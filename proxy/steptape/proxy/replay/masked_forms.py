@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 
+from steptape.proxy.recorder import without_delaying_others
 from steptape.proxy.replay.recording import Keyed, Recording
 from steptape.proxy.replay.tool_forms import tool_form
 from steptape.proxy.values.steps import Parsed
@@ -22,24 +23,29 @@ class MaskedForms:
         """What masks a tape. A request is masked alike, so that a masked tape still matches it."""
         return Redactor(SECRET_PATTERNS)
 
-    def of_request(self, parsed: Parsed, path: str, body: bytes, recording: Recording) -> list[Keyed]:
+    async def of_request(self, parsed: Parsed, path: str, body: bytes, recording: Recording) -> list[Keyed]:
         """`path` and `body` are the parsed request's own, or an edit of them."""
         is_parsed = body is parsed.inbound.body and not parsed.credentials.repeated
         forms = [
             matching.model_form(parsed.wire.name, path, parsed.request)
             if parsed.wire and parsed.request and is_parsed and masked == (path, body)
             else matching.request_form(parsed.inbound.method, *masked)
-            for masked in dict.fromkeys(self._as_recorded(path, body, recording))
+            for masked in await self._variants(path, body, recording)
         ]
         return list(map(recording.keyed, forms))
 
-    def of_tool_run(self, run: ToolRun, recording: Recording) -> list[Keyed]:
-        variants = dict.fromkeys(self._as_recorded("", run.body, recording))
+    async def of_tool_run(self, run: ToolRun, recording: Recording) -> list[Keyed]:
+        variants = await self._variants("", run.body, recording)
         return [recording.keyed(tool_form(run.server, body)) for _, body in variants]
 
     def shown(self, text: str) -> str:
         """Differences end up in errors, CI logs and the store."""
         return self._secrets.text(self._redactor.text(text))
+
+    async def _variants(self, path: str, body: bytes, recording: Recording) -> list[tuple[str, bytes]]:
+        return await without_delaying_others(
+            lambda body: list(dict.fromkeys(self._as_recorded(path, body, recording))), body
+        )
 
     def _as_recorded(self, path: str, body: bytes, recording: Recording) -> Iterator[tuple[str, bytes]]:
         """The request as it would be stored now, and as it would be in a masked tape.

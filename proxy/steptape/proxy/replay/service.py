@@ -134,9 +134,9 @@ class Replays:
         parsed, inbound = placed.parsed, placed.parsed.inbound
         replay = await self.find(inbound.session or "", inbound.caller)
         plan, recording = replay.plan, replay.recording
-        forms = self._forms.of_request(parsed, inbound.kept_path(), inbound.body, recording)
+        forms = await self._forms.of_request(parsed, inbound.kept_path(), inbound.body, recording)
         if inheriting := fork.edited(placed, plan.inherited, {}, recording.ignore):
-            forms[:0] = self._forms.of_request(parsed, inheriting.path, inheriting.body, recording)
+            forms[:0] = await self._forms.of_request(parsed, inheriting.path, inheriting.body, recording)
         previous = placed.place.previous if recording.by_conversation else None
         follows = await self._cursors.origin_of(previous.step_id) if previous else None
         entry, results = await self._take(replay, forms, follows), {}
@@ -163,7 +163,7 @@ class Replays:
         if run.placement.replay is None:
             return None
         replay = await self.find(run.placement.replay, run.inbound.caller)
-        forms = self._forms.of_tool_run(run, replay.recording)
+        forms = await self._forms.of_tool_run(run, replay.recording)
         return await (self._look_up if is_lookup else self._take)(replay, forms)
 
     async def _take(self, replay: Replay, forms: Sequence[Keyed], follows: str | None = None) -> Entry | None:

@@ -2,26 +2,22 @@
 
 import json
 import re
+from array import array
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
-import re2
-
-from steptape.tracer.masking import wire_fields
+from steptape.tracer.masking import allowance, escapes, wire_fields
 
 MASK = "[REDACTED]"
 
-_TOKEN = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|-?\d[\d.eE+-]*')
-_ESCAPE = re.compile(r'\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\u[0-9a-fA-F]{4}|\\["\\/bfnrt]', re.ASCII)
-_SURROGATE = re.compile("[\ud800-\udfff]")
+_TOKEN_START = re.compile(r'"[^"\\]{0,999}+"|"|-?\d[\d.eE+-]*')
 _MASKED = re.compile(re.escape(MASK))
 _JSON_START = re.compile(r"[\s\ufeff]*(?=[{\[])")
 _STREAM_START = re.compile(r"[\s\ufeff]*(data|event|id|retry)?:")
 _LINE = re.compile(r"\ufeff?(data:|event:|id:)?([^\r\n]*)(?:\r\n|\r|\n|\Z)")
-_MAX_ESCAPE_DEPTH = 8
 
 
 class Edit(NamedTuple):
@@ -33,24 +29,48 @@ class Edit(NamedTuple):
 class _Number(str):
     """As it is written."""
 
-
-class _Pairs(tuple[tuple[str, Any], ...]):
-    """An object, with any repeated keys."""
+    __slots__ = ()
 
 
-_parse = json.JSONDecoder(
-    object_pairs_hook=_Pairs, parse_int=_Number, parse_float=_Number, strict=False
+class _Object(tuple[Any, ...]):
+    """Keys and values in turn, with any repeated keys. Pairs would be more work for the collector."""
+
+    __slots__ = ()
+
+
+def _object(pairs: list[tuple[str, Any]]) -> _Object:
+    return _Object(chain.from_iterable(pairs))
+
+
+def _number(written: str) -> _Number:
+    return _Number(written)
+
+
+# While the decoder calls no Python function, a thread that reads a long text keeps the event loop waiting.
+parse = json.JSONDecoder(
+    object_pairs_hook=_object, parse_int=_number, parse_float=_number, strict=False
 ).raw_decode
 
 
+def is_event_stream(body: str) -> bool:
+    return _STREAM_START.match(body) is not None
+
+
 class Finder:
-    def __init__(self, patterns: Sequence[str]) -> None:
-        self._patterns = [re2.compile(pattern) for pattern in patterns]
-        self._any = re2.compile("|".join(f"(?:{pattern})" for pattern in patterns))
+    """A subclass says what a secret is."""
+
+    masks_names = False
+
+    def matches(self, text: str) -> list[tuple[int, int]]:
+        raise NotImplementedError
+
+    def may_match(self, text: str) -> bool:
+        """False only if nothing in it matches, however its JSON and its escapes are read."""
+        return True
 
     def in_body(self, body: str) -> list[Edit]:
-        scan = _Scan(self, body, depth=0)
-        if _STREAM_START.match(body):
+        scan = Scan(self, body, depth=0)
+        if is_event_stream(body):
             scan.read_events()
         else:
             scan.read_values(0, body, user_data=False)
@@ -58,8 +78,10 @@ class Finder:
 
     def in_text(self, text: str, depth: int = 0) -> list[Edit]:
         """Text that is itself JSON, as tool arguments are, stays JSON."""
-        if depth < _MAX_ESCAPE_DEPTH and _JSON_START.match(text):
-            scan = _Scan(self, text, depth + 1)
+        if depth < escapes.MAX_DEPTH and _JSON_START.match(text):
+            if not self.may_match(text):
+                return []
+            scan = Scan(self, text, depth + 1)
             scan.read_values(0, text, user_data=True, whole=True)
             return scan.finish()
         return self.in_plain(text, depth)
@@ -70,22 +92,13 @@ class Finder:
 
     def in_plain(self, text: str, depth: int) -> list[Edit]:
         edits = [Edit(start, end, MASK) for start, end in self.matches(text)]
-        if depth < _MAX_ESCAPE_DEPTH and "\\" in text and _ESCAPE.search(text):
-            unescaped = _ESCAPE.sub(lambda escape: json.loads(f'"{escape[0]}"'), text)
+        if depth < escapes.MAX_DEPTH and len(unescaped := escapes.unescaped(text)) < len(text):
             edits += _as_written(self.in_plain(unescaped, depth + 1), text, 0)
         if not edits:
             return edits
         # A match that touches an earlier mask becomes one with it, so masking twice changes nothing.
         edits += [Edit(*found.span(), MASK) for found in _MASKED.finditer(text)]
         return [edit for edit in _merged(edits) if text[edit.start : edit.end] != MASK]
-
-    def matches(self, text: str) -> list[tuple[int, int]]:
-        if not text.isascii():
-            text = _SURROGATE.sub("\ufffd", text)
-        if not self._any.search(text.encode()):
-            return []
-        spans = (found.span() for pattern in self._patterns for found in pattern.finditer(text))
-        return [(start, end) for start, end in spans if end > start]
 
 
 class _Leaf(NamedTuple):
@@ -96,10 +109,11 @@ class _Leaf(NamedTuple):
     value: str
 
 
-class _Scan:
+class Scan:
     """One pass over a document. Places in it are only worked out for the values that need an edit."""
 
     def __init__(self, finder: Finder, document: str, depth: int) -> None:
+        allowance.will_read(len(document))
         self._finder = finder
         self._document = document
         self._depth = depth
@@ -108,8 +122,31 @@ class _Scan:
         self._token_lists: list[_Leaf] = []
         """The keys that they stand under."""
         self._sources: dict[int, str] = {}
-        self._tokens: dict[int, list[re.Match[str]]] = {}
+        self._tokens: dict[int, array[int]] = {}
+        """Where each string and number starts and ends."""
+        self._clean_keys: set[str] = set()
         self._origin = self._ordinal = self._turn = 0
+
+    @classmethod
+    def of_value(cls, finder: Finder, text: str, streamed: bool = False) -> "Scan":
+        """Of a body, or an event's data, that is one JSON object or array. Raises ValueError if it is not."""
+        scan = cls(finder, text, depth=0)
+        if not (start := _JSON_START.match(text)):
+            raise ValueError("It is not JSON.")
+        value, end = parse(text, start.end())
+        if text[end:].strip():
+            raise ValueError("It goes on after its value.")
+        scan._sources[0] = text
+        scan._walk(value, "", "", () if streamed else None, user_data=False)
+        return scan
+
+    @property
+    def lists_tokens(self) -> bool:
+        return bool(self._token_lists)
+
+    def runs(self) -> dict[object, list[str]]:
+        """The fragments that were read, by the run that they belong to."""
+        return {run: [leaf.value for leaf in leaves] for run, leaves in self._runs.items()}
 
     def read_events(self) -> None:
         data: list[re.Match[str]] = []
@@ -134,7 +171,7 @@ class _Scan:
         at = 0
         while start := _JSON_START.match(text, at):
             try:
-                value, end = _parse(text, start.end())
+                value, end = parse(text, start.end())
                 if whole and text[end:].strip():
                     break
                 self._origin, self._ordinal = origin + start.end(), 0
@@ -147,10 +184,10 @@ class _Scan:
         if at == 0 or text[at:].strip():
             self._plain(origin + at, text[at:])
 
-    def finish(self) -> list[Edit]:
+    def finish(self, has_match_elsewhere: bool = False) -> list[Edit]:
         for leaves in self._runs.values():
             self._mask_run(leaves)
-        for key in self._token_lists if self._edits else ():
+        for key in self._token_lists if self._edits or has_match_elsewhere else ():
             self._empty_list(key)
         return _merged(self._edits)
 
@@ -159,7 +196,7 @@ class _Scan:
             self._edits.append(Edit(origin + start, origin + end, replacement))
 
     def _walk(self, value: Any, key: str, parent: str, channel: Any, user_data: bool) -> None:
-        if type(value) is _Pairs:
+        if type(value) is _Object:
             self._walk_object(value, key, channel, user_data or wire_fields.holds_user_data(key, parent))
         elif type(value) is list:
             for item in value:
@@ -171,7 +208,8 @@ class _Scan:
             elif type(value) is str:
                 self._mask(leaf, self._finder.in_text(value, self._depth))
 
-    def _walk_object(self, pairs: _Pairs, parent: str, channel: Any, user_data: bool) -> None:
+    def _walk_object(self, members: _Object, parent: str, channel: Any, user_data: bool) -> None:
+        pairs = list(zip(members[::2], members[1::2], strict=True))
         fields = dict(pairs)
         if channel is None and not user_data and "role" in fields:
             self._turn += not wire_fields.echoes_stream(fields)
@@ -181,8 +219,10 @@ class _Scan:
         for key, value in pairs:
             if type(value) is list and value and wire_fields.lists_tokens(key, parent, fields, user_data):
                 self._token_lists.append(_Leaf(self._origin, self._ordinal, key))
-            if user_data:
-                self._mask(self._next_leaf(key), self._finder.in_plain(key, self._depth))
+            if user_data and key not in self._clean_keys:
+                self._mask(self._next_leaf(key), edits := self._finder.in_plain(key, self._depth))
+                if not edits:
+                    self._clean_keys.add(key)
             else:
                 self._ordinal += 1
             if user_data or type(value) is not str:
@@ -200,6 +240,8 @@ class _Scan:
 
     def _mask_user_value(self, leaf: _Leaf, key: str) -> None:
         """A pattern may also name the field, as `"password": *"[^"]+"` does."""
+        if not self._finder.may_match(f'{key}"{leaf.value}'):
+            return
         edits = self._finder.in_text(leaf.value, self._depth)
         for label in (f'"{key}": "', f'"{key}":"') if key and leaf.value not in ("", MASK) else ():
             spans = self._finder.matches(f'{label}{leaf.value}"')
@@ -210,37 +252,52 @@ class _Scan:
     def _mask_run(self, leaves: list[_Leaf]) -> None:
         """The mask goes where the secret starts. The rest of it is cut from the fragments that follow."""
         ends = list(accumulate(len(leaf.value) for leaf in leaves))
+        edits: defaultdict[int, list[Edit]] = defaultdict(list)
         for start, end, replacement in self._finder.in_text("".join(leaf.value for leaf in leaves)):
             for index in range(bisect_right(ends, start), bisect_right(ends, end - 1) + 1):
-                leaf = leaves[index]
-                offset = ends[index] - len(leaf.value)
-                self._mask(leaf, [Edit(max(start - offset, 0), min(end, ends[index]) - offset, replacement)])
+                offset = ends[index] - len(leaves[index].value)
+                edits[index].append(Edit(max(start - offset, 0), min(end, ends[index]) - offset, replacement))
                 replacement = ""
+        for index, in_leaf in edits.items():
+            self._mask(leaves[index], in_leaf)
 
     def _mask(self, leaf: _Leaf, edits: list[Edit]) -> None:
         if not edits or not leaf.value:
             return
-        token = self._written(leaf)
+        start, end = self._written(leaf)
         if type(leaf.value) is _Number:
-            self._edits.append(Edit(leaf.origin + token.start(), leaf.origin + token.end(), f'"{MASK}"'))
+            self._edits.append(Edit(leaf.origin + start, leaf.origin + end, f'"{MASK}"'))
         else:
-            self._edits += _as_written(edits, token[0][1:-1], leaf.origin + token.start() + 1)
+            written = self._sources[leaf.origin][start + 1 : end - 1]
+            self._edits += _as_written(edits, written, leaf.origin + start + 1)
 
     def _empty_list(self, key: _Leaf) -> None:
         source = self._sources[key.origin]
-        start = source.index("[", self._written(key).end())
-        self._edits.append(Edit(key.origin + start, key.origin + _parse(source, start)[1], "[]"))
+        start = source.index("[", self._written(key)[1])
+        self._edits.append(Edit(key.origin + start, key.origin + parse(source, start)[1], "[]"))
 
-    def _written(self, leaf: _Leaf) -> re.Match[str]:
+    def _written(self, leaf: _Leaf) -> tuple[int, int]:
         if leaf.origin not in self._tokens:
-            self._tokens[leaf.origin] = list(_TOKEN.finditer(self._sources[leaf.origin]))
-        return self._tokens[leaf.origin][leaf.ordinal]
+            self._tokens[leaf.origin] = _tokens(self._sources[leaf.origin])
+        tokens = self._tokens[leaf.origin]
+        return tokens[2 * leaf.ordinal], tokens[2 * leaf.ordinal + 1]
+
+
+def _tokens(source: str) -> "array[int]":
+    """The decoder finds the end of a long string several times as fast as a regular expression."""
+    places, end = array("I"), 0
+    while token := _TOKEN_START.search(source, end):
+        start, end = token.span()
+        if token[0] == '"':
+            end = parse(source, start)[1]
+        places.extend((start, end))
+    return places
 
 
 def _as_written(edits: list[Edit], written: str, origin: int) -> Iterator[Edit]:
     """From places in unescaped text to places in the escaped text that starts at `origin`."""
     places, shifts = [], [0]
-    for escape in _ESCAPE.finditer(written) if edits else ():
+    for escape in escapes.ESCAPE.finditer(written) if edits else ():
         places.append(escape.start() - shifts[-1] + 1)
         shifts.append(shifts[-1] + len(escape[0]) - 1)
     for start, end, replacement in edits:

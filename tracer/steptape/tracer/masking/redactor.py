@@ -4,6 +4,7 @@ import hashlib
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
@@ -12,6 +13,8 @@ from msgspec.structs import replace
 
 from steptape.tracer.masking import wrapped
 from steptape.tracer.masking.finder import MASK, Edit, Finder, apply
+from steptape.tracer.masking.histories import Histories
+from steptape.tracer.masking.patterns import PatternFinder
 from steptape.tracer.masking.wrapped import Pace
 from steptape.tracer.records import (
     AdoptionRecord,
@@ -23,6 +26,7 @@ from steptape.tracer.records import (
     Exchange,
     ExperimentRecord,
     FactRecord,
+    Headers,
     ProblemStatusRecord,
     Record,
     ReleaseRecord,
@@ -64,7 +68,7 @@ _FIELDS: dict[type, tuple[str, ...]] = {
     AdoptionRecord: ("tags",),
     CallRecord: ("name", "arguments", "server", "reason"),
     ResultRecord: ("text", "server"),
-    Exchange: ("headers", "body", "own_body", "sent_body", "response", "delivered"),
+    Exchange: ("body", "own_body", "sent_body", "response", "delivered"),
     ReleaseRecord: ("reason", "delivered"),
     SessionRecord: ("name", "tags"),
     AgentNameRecord: ("name",),
@@ -89,7 +93,11 @@ class Redactor:
     """Replaces each match with MASK. Redacting twice gives the same as once."""
 
     def __init__(self, patterns: Sequence[str] | Finder, keep_content: bool = True) -> None:
-        self._finder = patterns if isinstance(patterns, Finder) else Finder(patterns) if patterns else None
+        self._finder: Finder | None = patterns if isinstance(patterns, Finder) else None
+        self._histories: Histories | None = None
+        if patterns and not isinstance(patterns, Finder):
+            self._finder = PatternFinder(patterns)
+            self._histories = Histories(self._finder)
         self.keep_content = keep_content
 
     @property
@@ -125,34 +133,42 @@ class Redactor:
         return self._part(record) if self._finder else record
 
     def _part(self, part: _Part) -> _Part:
-        changes = {name: self._value(getattr(part, name)) for name in _FIELDS[type(part)]}
-        for name in _NAMES.get(type(part), ()):
-            if self._finder and (value := getattr(part, name)):
+        assert self._finder
+        kind = type(part)
+        changes = {name: self._value(value) for name in _FIELDS[kind] if (value := getattr(part, name))}
+        for name in _NAMES.get(kind, ()) if self._finder.masks_names else ():
+            if value := getattr(part, name):
                 changes[name] = apply(self._finder.in_name(value), value)
         if isinstance(part, Exchange):
-            changes["path"] = self.path(part.path)
-        elif isinstance(part, StepRecord | StartRecord | AdoptionRecord | SessionRecord):
-            changes["user_id"] = self.user(part.user_id)
+            changes["path"], changes["headers"] = self.path(part.path), self._headers(part.headers)
+        elif user_id := getattr(part, "user_id", None):
+            changes["user_id"] = self.user(user_id)
         return replace(part, **changes)
 
     def _value(self, value: Any) -> Any:
-        match value:
-            case str():
-                return self.text(value)
-            case bytes():
-                return self.body(value)
-            case tuple() | list():
-                return tuple(map(self._value, value))
-            case Response():
-                return self._response(value)
-        return value and self._part(value)
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, bytes):
+            return self.body(value)
+        if isinstance(value, (tuple, list)):
+            return tuple(map(self._value, value))
+        return self._response(value) if type(value) is Response else self._part(value)
+
+    def _headers(self, headers: Headers) -> Headers:
+        return self._value(headers) if self._may_match(headers) else headers
+
+    def _may_match(self, headers: Headers) -> bool:
+        return self._finder is not None and self._finder.may_match('"'.join(chain.from_iterable(headers)))
 
     def path(self, path: str) -> str:
-        masked = self.text(unquote(path))
-        return self.text(path if masked == unquote(path) else quote(masked, safe="/?&=:+,[]"))
+        if (masked := self.text(plain := unquote(path))) == path == plain:
+            return path
+        return self.text(path if masked == plain else quote(masked, safe="/?&=:+,[]"))
 
     def _response(self, response: Response) -> Response:
         body, pace = self._paced_body(response.body, response.pace)
+        if body is response.body and not self._may_match(response.headers):
+            return response
         resized = len(body) != len(response.body)
         headers = tuple(
             (name, str(len(body)) if resized and name.lower() == "content-length" else self.text(value))
@@ -165,6 +181,9 @@ class Redactor:
             return body, pace
         if wrapped.is_wrapped(body):
             return wrapped.masked(body, pace, self.body)
+        masked = self._histories and self._histories.masked(body)
+        if masked and (masked is body or not pace):
+            return masked, pace
         text = body.decode(errors="surrogateescape")
         while edits := self._finder.in_body(text):
             pace = _moved(pace, edits, text)

@@ -86,6 +86,8 @@ class SecretSet:
 
 
 class SecretFinder(Finder):
+    masks_names = True
+
     def __init__(self, secrets: Sequence[Secret]) -> None:
         self._secrets = tuple(dict.fromkeys(secrets))
 

@@ -22,6 +22,11 @@ FRAGMENTS = frozenset(
     }
 )
 """In a stream, each value of these goes on from the one before."""
+VARYING_TEXTS = frozenset({"obfuscation", "p", "created_at"})
+VARYING_NUMBERS = frozenset({"sequence_number"})
+"""These differ between events too. A field that is missing here only makes masking slower."""
+REPEATED_LISTS = ("messages", "input", "contents", "system", "tools")
+"""A request's lists, whose items the next request repeats. The same holds for one that is missing."""
 
 _CHANNEL = frozenset(
     {"type", "index", "output_index", "content_index", "summary_index", "item_id", "thought", "jsonPath"}
@@ -39,6 +44,8 @@ _USER_OBJECTS = frozenset({"input", "args", "arguments", "structuredContent", "m
 _LOGPROBS = frozenset({"logprobs", "logprobsResult"})
 _BASE64 = re.compile(r"[A-Za-z0-9+/_-]{128,}={0,2}")
 _DATA_URL = re.compile(r"data:[\w.+/-]+;base64,[A-Za-z0-9+/=_-]*")
+_MODEL_TURN = re.compile(r'"role"\s*:\s*"model"')
+_ESCAPED_LETTER = re.compile(r"\\u00[4-7]")
 _FRAGMENT = re.compile(rb'"(?:%b)": ?"((?:[^"\\]++|\\.)*+)"' % "|".join(sorted(FRAGMENTS)).encode())
 
 
@@ -78,6 +85,16 @@ def lists_tokens(key: str, parent_key: str, siblings: dict[str, Any], user_data:
 def echoes_stream(fields: dict[str, Any]) -> bool:
     """Gemini's clients send a streamed reply back as it came: in fragments, over one turn or several."""
     return fields.get("role") == "model"
+
+
+def may_echo_stream(text: str) -> bool:
+    """Of JSON as it is written."""
+    return bool(_MODEL_TURN.search(text) or ("\\" in text and _ESCAPED_LETTER.search(text)))
+
+
+def may_tie_values(text: str) -> bool:
+    """Whether what is masked in this JSON may depend on the JSON around it."""
+    return "logprobs" in text or may_echo_stream(text)
 
 
 def shares_channel(key: str, fields: dict[str, Any]) -> bool:

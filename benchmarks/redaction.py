@@ -1,0 +1,122 @@
+"""What a [redact] pattern costs when the history is large."""
+
+import asyncio
+import contextlib
+import random
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from itertools import pairwise
+from statistics import median
+
+from msgspec.json import encode
+
+from benchmarks.agent import Agent, Shape
+from benchmarks.client import Client
+from benchmarks.report import Figure
+from benchmarks.servers import Provider, Steptape
+from benchmarks.text import prose
+
+_PATTERNS = r"""
+[redact]
+patterns = ['[\w.+-]+@[\w-]+\.[\w.]+', '\b\d{3}-\d{2}-\d{4}\b']
+"""
+_MB = 1_000_000
+_RUNS, _SESSIONS, _STEPS = 3, 6, 4
+_ROW_BYTES, _STEP_BYTES = 200, 2500
+_GAP_S, _STREAMS = 0.005, 2
+
+
+class _ReadsTable(Agent):
+    """Its first call's result is a table as JSON, in which one row in `rows_per_match` has an address."""
+
+    def __init__(self, shape: Shape, size: int, rows_per_match: int) -> None:
+        super().__init__(shape)
+        chance = random.Random()
+        rows = [
+            {
+                "id": chance.randrange(10**6),
+                "contact": f"user{row}@example.com" if row % rows_per_match == 0 else None,
+                "status": {"paid": True, "total": round(chance.uniform(1, 999), 2)},
+                "note": prose(chance, 100),
+            }
+            for row in range(size // _ROW_BYTES)
+        ]
+        self._table: str | None = encode(rows).decode()
+
+    def result(self) -> str:
+        table, self._table = self._table, None
+        return table or super().result()
+
+
+def _resumed(shape: Shape) -> Agent:
+    return Agent(Shape(shape.steps, shape.stream, earlier_calls=_MB // _STEP_BYTES, has_clock=True, users=9))
+
+
+_HISTORIES = {
+    "a JSON result with 50 matches": lambda shape: _ReadsTable(shape, _MB, 100),
+    "a JSON result with 5,000 matches": lambda shape: _ReadsTable(shape, _MB, 1),
+    "800 messages": _resumed,
+}
+
+
+async def redaction(provider: Provider) -> AsyncIterator[Figure]:
+    """Two patterns over histories of 1 MB, and the delay that a new result of 4 MB adds to other streams."""
+    async with Steptape(provider) as plain, Steptape(provider, config=_PATTERNS) as masking:
+        await provider.set_gap(0.001)
+        for history, stream in [*[(name, False) for name in _HISTORIES], (next(iter(_HISTORIES)), True)]:
+            shape, costs = Shape(2 + _RUNS * _STEPS, stream, has_clock=True), defaultdict(list)
+            loads = {
+                proxy: [_HISTORIES[history](shape) for _ in range(_SESSIONS)] for proxy in (plain, masking)
+            }
+            for proxy, agents in loads.items():
+                await proxy.run(agents, _SESSIONS, steps=2)
+            for _ in range(_RUNS):
+                for proxy, agents in loads.items():
+                    costs[proxy].append(await proxy.cpu_ms(agents, _SESSIONS, _STEPS))
+            without, cost = median(costs[plain]), median(costs[masking])
+            name = f"CPU a {'streamed ' * stream}step with patterns against none, after 1 MB: {history}"
+            measured = f"{cost / without:.2f} times ({cost:.1f} ms, {without:.1f} ms)"
+            yield Figure(name, measured, "at most 2 times", cost <= 2 * without)
+
+        await provider.set_gap(_GAP_S)
+        delays = defaultdict(list)
+        for _ in range(_RUNS):
+            for proxy in (plain, masking):
+                delays[proxy].append(await _delay_ms(proxy, _ReadsTable(Shape(steps=2), 4 * _MB, 10)))
+        without, delay = median(delays[plain]), median(delays[masking])
+        name = "Longest pause in other streams, while a step brings 4 MB of JSON with 2,000 matches"
+        yield Figure(name, f"{delay:.0f} ms ({without:.0f} ms without patterns)", "under 50 ms", delay < 50)
+
+
+class _TimingClient(Client):
+    def __init__(self, port: int, path: str) -> None:
+        super().__init__(port, path)
+        self.arrivals: list[float] = []
+
+    def on_body(self, chunk: bytes) -> None:
+        self.arrivals.append(time.perf_counter())
+        super().on_body(chunk)
+
+
+async def _delay_ms(proxy: Steptape, large: Agent) -> float:
+    """The longest time between two events of the streams that run meanwhile, less the provider's own."""
+    await proxy.run([large], steps=1)
+    streamed: list[Agent] = []
+    has_ended = asyncio.Event()
+
+    async def stream() -> float:
+        with contextlib.closing(await _TimingClient.connect(proxy.port, proxy.path)) as client:
+            while not has_ended.is_set():
+                streamed.append(agent := Agent(Shape(steps=1, stream=True)))
+                await agent.step(client)
+        return max(later - earlier for earlier, later in pairwise(client.arrivals))
+
+    streams = asyncio.gather(*[stream() for _ in range(_STREAMS)])
+    await asyncio.sleep(0.1)
+    with contextlib.closing(await Client.connect(proxy.port, proxy.path)) as client:
+        await large.step(client)
+    has_ended.set()
+    longest = max(await streams)
+    await proxy.settle([large, *streamed])
+    return (longest - _GAP_S) * 1000

@@ -7,11 +7,11 @@ import time
 from collections.abc import AsyncIterator
 from statistics import mean, median, stdev
 
-from benchmarks.agent import Agent, Shape
+from benchmarks.agent import Shape
 from benchmarks.client import BenchmarkError
 from benchmarks.comparison import AGENTS, agents
 from benchmarks.report import Figure
-from benchmarks.servers import Provider, Steptape
+from benchmarks.servers import Analysed, Provider, Steptape
 
 EXPERIMENT_SESSIONS = 200
 _WITHOUT_ANALYSIS = """
@@ -22,21 +22,14 @@ from steptape.cli.main import main
 main()
 """
 LOADS = (
-    ("the load of `cpu`", Shape(), None, 0.1, 40),
-    ("every step hits the cache", Shape(), 1, None, 12),
-    ("every step has another clock, and misses", Shape(has_clock=True), 0, None, 8),
+    ("the load of `cpu`", Shape(), None, 0.1, 16),
+    ("every step hits the cache", Shape(), 1, None, 6),
+    ("every step has another clock, and misses", Shape(has_clock=True), 0, None, 4),
 )
 """The last is the rounds. A small figure needs many, since a shared machine's speed drifts by more."""
 
 
-class Analysing(Steptape):
-    async def settle(self, agents: list[Agent]) -> None:
-        await super().settle(agents)
-        while (await self.call("GET", "/api/problems"))["pending_steps"]:
-            pass
-
-
-class NotAnalysing(Steptape):
+class NotAnalysing(Analysed):
     def command(self) -> list[str]:
         python, _, _, *arguments = super().command()
         return [python, "-c", _WITHOUT_ANALYSIS, *arguments]
@@ -44,11 +37,11 @@ class NotAnalysing(Steptape):
 
 async def analysis(provider: Provider) -> AsyncIterator[Figure]:
     """The CPU that problems, prompt versions and cache losses add, against a proxy without them."""
-    async with Analysing(provider) as whole, NotAnalysing(provider) as bare:
+    async with Analysed(provider) as whole, NotAnalysing(provider) as bare:
         for name, shape, cached, most, count in LOADS:
             if cached is not None:
                 await provider.call("PUT", "/cached", cached)
-            rounds = [await _round(whole, bare, shape, number) for number in range(count + 1)][1:]
+            rounds = [await _round(whole, bare, shape) for _ in range(count + 1)][1:]
             own, other = map(mean, zip(*rounds, strict=True))
             added, error = own / other - 1, stdev(a - b for a, b in rounds) / other / count**0.5
             measured = f"{added:.1%} ± {error:.1%} ({own:.2f} ms a request)"
@@ -57,12 +50,9 @@ async def analysis(provider: Provider) -> AsyncIterator[Figure]:
             )
 
 
-async def _round(whole: Steptape, bare: Steptape, shape: Shape, number: int) -> tuple[float, float]:
-    """They take turns to go first. Each is counted for the whole round, as its work may outlast its load."""
-    before = whole.cpu_s(), bare.cpu_s()
-    for proxy in (whole, bare) if number % 2 else (bare, whole):
-        requests = len(await proxy.run(agents(2 * AGENTS, shape), AGENTS))
-    return (whole.cpu_s() - before[0]) * 1000 / requests, (bare.cpu_s() - before[1]) * 1000 / requests
+async def _round(whole: Steptape, bare: Steptape, shape: Shape) -> list[float]:
+    """Both at once, so that a slow spell of the machine falls on both."""
+    return await asyncio.gather(*[it.cpu_ms(agents(4 * AGENTS, shape), AGENTS) for it in (whole, bare)])
 
 
 async def experiment(provider: Provider) -> AsyncIterator[Figure]:

@@ -1,19 +1,22 @@
-"""Steptape side by side with no proxy, nginx and LiteLLM's proxy."""
+"""Steptape side by side with no proxy, nginx, SMG and LiteLLM's proxy."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from itertools import product
 from statistics import mean, median
 
 from benchmarks.agent import EVENTS, Agent, Shape
 from benchmarks.report import Figure
-from benchmarks.servers import LiteLLM, Nginx, Provider, Server, Steptape
+from benchmarks.servers import PRODUCTION, Analysed, LiteLLM, Nginx, Provider, Server, Smg
 
 AGENTS = 32
 ROUNDS = 3
 """The proxies take turns, so that a slow spell of the machine falls on all of them."""
 PLAIN, STREAMED = Shape(), Shape(stream=True)
+IN_PRODUCTION = Shape(users=10_000, has_clock=True)
+_FEW_ARGUMENTS, _MOSTLY_ARGUMENTS = 10, 90
 
 
 def agents(count: int, shape: Shape = PLAIN) -> list[Agent]:
@@ -22,25 +25,42 @@ def agents(count: int, shape: Shape = PLAIN) -> list[Agent]:
 
 async def cpu(provider: Provider) -> AsyncIterator[Figure]:
     """CPU a request and resident memory, with 32 agents."""
-    plain: defaultdict[str, list[float]] = defaultdict(list)
-    streamed, reads = {}, {}
-    async with _warm_proxies(provider) as proxies:
+    await provider.set_gap(0.001)
+    async with _warm_proxies(provider) as proxies, Analysed(provider, config=PRODUCTION) as production:
+        await production.run(agents(4, IN_PRODUCTION), at_once=4)
+        own, *peers = proxies
+        loads: dict[str, tuple[Shape, int, list[Server]]] = {
+            "production": (IN_PRODUCTION, _FEW_ARGUMENTS, [production, *peers]),
+            "plain": (PLAIN, _FEW_ARGUMENTS, proxies),
+            "a stream of text": (STREAMED, _FEW_ARGUMENTS, proxies),
+            "a stream of tool arguments": (STREAMED, _MOSTLY_ARGUMENTS, proxies),
+        }
+        runs = {name: defaultdict[str, list[float]](list) for name in loads}
         with _peak_memory(proxies) as memory:
-            for _ in range(ROUNDS):
-                for proxy in proxies:
-                    sessions = AGENTS if isinstance(proxy, LiteLLM) else 8 * AGENTS
-                    plain[proxy.name].append(await proxy.cpu_ms(agents(sessions), AGENTS))
-            for proxy in proxies:
-                before = proxy.cpu_s()
-                answers = await proxy.run(agents(AGENTS, STREAMED), AGENTS)
-                streamed[proxy.name] = (proxy.cpu_s() - before) * 1000 / len(answers)
-                reads[proxy.name] = mean(answer.reads for answer in answers)
-    yield _times_less("CPU a request, plain", {name: mean(each) for name, each in plain.items()}, "ms", 12)
-    yield _times_less("CPU a request, streamed", streamed, "ms", 12)
-    yield Figure(f"Reads in which the app got {EVENTS} events", _listed(reads, "", digits=0))
+            for _, (name, (shape, argument_events, servers)) in product(range(ROUNDS), loads.items()):
+                await provider.call("PUT", "/argument_events", argument_events)
+                for server in servers:
+                    runs[name][server.name].append(await _cpu_ms(server, shape))
+        reads = mean(answer.reads for answer in await own.run(agents(1, STREAMED)))
+    ms = {name: {proxy: median(each) for proxy, each in run.items()} for name, run in runs.items()}
+    times = (in_production := ms.pop("production"))["Steptape"] / ms["plain"]["Steptape"]
+    measured = f"{times:.2f} times the plain load: {_listed(in_production, 'ms')}"
+    yield Figure("CPU a request, production", measured, "at most 1.5 times", times <= 1.5)
+    for name, values in ms.items():
+        times = values["Steptape"] / values["SMG"]
+        yield Figure(f"CPU a request, {name}", f"{times:.2f} times SMG's", "at most twice", times <= 2)
+        yield _times_less(f"CPU a request, {name}", values, "ms", 12)
+    yield Figure(f"Reads in which one app got {EVENTS} events", f"{reads:.0f}")
     share = memory["Steptape"] / memory["LiteLLM"]
     measured = f"{share:.0%}: {_listed(memory, 'MB', digits=0)}"
     yield Figure("Peak resident memory", measured, "at most 60% of LiteLLM's", share <= 0.6)
+
+
+async def _cpu_ms(server: Server, shape: Shape) -> float:
+    """A few seconds of load. LiteLLM needs far fewer requests for that."""
+    if isinstance(server, LiteLLM):
+        return await server.cpu_ms(agents(AGENTS, shape), AGENTS, steps=2 if shape.stream else None)
+    return await server.cpu_ms(agents((2 if shape.stream else 10) * AGENTS, shape), AGENTS)
 
 
 async def latency(provider: Provider) -> AsyncIterator[Figure]:
@@ -72,7 +92,8 @@ async def start(provider: Provider) -> AsyncIterator[Figure]:
 
 def _kinds() -> list[Callable[[Provider], Server]]:
     LiteLLM.install()
-    return [Steptape, LiteLLM, Nginx] if Nginx.program() else [Steptape, LiteLLM]
+    Smg.install()
+    return [Analysed, Smg, LiteLLM, *([Nginx] if Nginx.program() else [])]
 
 
 @asynccontextmanager

@@ -328,3 +328,13 @@ class Steptape(Server):
         if stored != expected:
             wrong = sum(stored.get(session) != expected.get(session) for session in stored | expected)
             raise BenchmarkError(f"{wrong} of {len(sent)} sessions were not stored as they were sent.")
+
+
+class Analysed(Steptape):
+    """A run ends only when its steps have been analysed too."""
+
+    async def settle(self, agents: list[Agent]) -> None:
+        async with asyncio.timeout(TIMEOUT_S):
+            while (await self.call("GET", "/api/problems"))["pending_steps"]:
+                pass
+        await super().settle(agents)

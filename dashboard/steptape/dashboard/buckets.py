@@ -2,8 +2,11 @@
 
 import time
 from datetime import datetime, timedelta
+from typing import Any
 
 from steptape.dashboard import context
+from steptape.dashboard.notices import go
+from steptape.dashboard.query import Query, address, between
 from steptape.tracer.store.reports.fetching import Period
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -21,3 +24,10 @@ def buckets_for(period: Period, first: float, last: float, most: int = MOST_BUCK
     start = min(int(first), int(last) - (FEWEST_BUCKETS - 1) * size)
     offset = datetime.fromtimestamp(last, context.zone()).utcoffset() or timedelta()
     return range(start - (start + int(offset.total_seconds())) % size, int(last) + 1, size)
+
+
+def open_bucket(clicked: dict[str, Any], parameters: dict[str, str], **filters: str) -> None:
+    """List the sessions of a chart's bucket, within the page's period and prompt version."""
+    (start, end), period = clicked["points"][0]["customdata"], Query(parameters).period
+    bucket = between(max(start, period.start), min(end, period.end or end))
+    go(address(**bucket, prompt=parameters.get("prompt"), **filters))

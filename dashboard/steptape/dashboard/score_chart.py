@@ -6,10 +6,10 @@ from typing import Any
 from dash import MATCH, Input, State, callback, ctx, dcc, html
 
 from steptape.dashboard import context, controls, figures, units
+from steptape.dashboard.buckets import open_bucket
 from steptape.dashboard.components import Children, card
 from steptape.dashboard.figures import Series
-from steptape.dashboard.notices import go
-from steptape.dashboard.query import Query, address, between
+from steptape.dashboard.query import Query, address
 from steptape.tracer.scores import shown
 from steptape.tracer.store.reports import scores
 from steptape.tracer.store.reports.fetching import Period
@@ -58,6 +58,4 @@ def _value(mean: Mean | None) -> float | None:
 @callback(Input({"score-chart": MATCH}, "clickData"), State("query", "data"), prevent_initial_call=True)
 def open_lowest(clicked: dict[str, Any] | None, parameters: dict[str, str]) -> None:
     if clicked:
-        (start, end), period = clicked["points"][0]["customdata"], Query(parameters).period
-        bucket = between(max(start, period.start), min(end, period.end or end))
-        go(address(**bucket, score=ctx.triggered_id["score-chart"], sort="score", order="asc"))
+        open_bucket(clicked, parameters, score=ctx.triggered_id["score-chart"], sort="score", order="asc")

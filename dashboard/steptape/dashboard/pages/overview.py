@@ -11,15 +11,14 @@ from dash import MATCH, Input, State, callback, ctx, dcc, html
 from steptape.dashboard import components as parts
 from steptape.dashboard import context, controls, figures, units
 from steptape.dashboard.analysis_progress import backlog_note
-from steptape.dashboard.buckets import buckets_for
+from steptape.dashboard.buckets import buckets_for, open_bucket
 from steptape.dashboard.cache_losses import losses_card
 from steptape.dashboard.components import Children, card
 from steptape.dashboard.figures import Series
 from steptape.dashboard.grid import Column, grid
 from steptape.dashboard.highlights import highlights
 from steptape.dashboard.live import live
-from steptape.dashboard.notices import go
-from steptape.dashboard.query import Query, address, between
+from steptape.dashboard.query import Query, address
 from steptape.dashboard.score_chart import score_card
 from steptape.tracer.jsontext import dumps
 from steptape.tracer.store.reports import cache, titles, usage
@@ -66,9 +65,7 @@ def _period(query: Query) -> Period:
 @callback(Input({"chart": MATCH}, "clickData"), State("query", "data"), prevent_initial_call=True)
 def open_sessions(clicked: dict[str, Any] | None, parameters: dict[str, str]) -> None:
     if clicked:
-        (start, end), period = clicked["points"][0]["customdata"], Query(parameters).period
-        bucket = between(max(start, period.start), min(end, period.end or end))
-        go(address(**bucket, prompt=parameters.get("prompt"), **LISTS.get(ctx.triggered_id["chart"], {})))
+        open_bucket(clicked, parameters, **LISTS.get(ctx.triggered_id["chart"], {}))
 
 
 def _outline(query: Query) -> Children:

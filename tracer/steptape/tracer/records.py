@@ -186,6 +186,8 @@ class StepRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="ste
     trimmed_tokens: int | None = None
     prompt_hash: str | None = None
     """Of the system prompt and tools. A change breaks the provider's cache."""
+    stable_prompt_hash: str | None = None
+    """The same without what varies, such as a clock. It spares the analysis reading each request."""
     skill: str | None = None
     user_id: str | None = None
     user_inherited: bool = False

@@ -38,6 +38,8 @@ class Analysis:
         self._announcing = asyncio.Lock()
         self._is_closed = False
         self._traffic_at = self._rest_until = 0.0
+        self._idle_at: int | None = None
+        """The database's count of writes when there was last nothing to do."""
 
     async def keep_up(self) -> None:
         while True:
@@ -72,12 +74,17 @@ class Analysis:
     def _tick(self) -> None:
         if (database := self._store.database) is None:
             return
+        if (writes := database.writes) is not None and writes == self._idle_at:
+            return
         if self._batch(database, recent=True):
             self._traffic_at = time.monotonic()
         if (started := time.monotonic()) >= self._rest_until:
             share = _SHARE_BESIDE_TRAFFIC if started - self._traffic_at < 5 * TICK_S else _SHARE_AT_REST
-            while self._batch(database) and time.monotonic() - started < share * TICK_S:
-                pass
+            while time.monotonic() - started < share * TICK_S:
+                writes = database.writes
+                if not self._batch(database):
+                    self._idle_at = writes
+                    break
             self._rest_until = started + (time.monotonic() - started) / share
 
     def _catch_up(self, deadline: float) -> int:
@@ -89,6 +96,7 @@ class Analysis:
 
     def _batch(self, database: Database, *, recent: bool = False, yielding: bool = True) -> bool:
         """False once there is nothing more to do."""
+        yielding = yielding and database.writes is None  # Or no other proxy can be at work.
         try:
             return not self._is_closed and self._runner.run_batch(database, recent=recent, yielding=yielding)
         except UnavailableError:

@@ -1,6 +1,7 @@
 """The record of a finished model call. No I/O."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from steptape.proxy.grouping.turns import pair_hosted, pair_injected
 from steptape.proxy.relay.delivery import AppSide
@@ -21,6 +22,8 @@ from steptape.tracer.records import (
 )
 from steptape.tracer.skills import skill_loaded_by
 from steptape.tracer.tool_names import is_final_answer, mcp_server_of
+
+_is_inferred = attrgetter("inferred")
 
 
 def record_of(judged: Judged, charge: Charge, app_side: AppSide) -> StepRecord:
@@ -83,6 +86,9 @@ def record_of(judged: Judged, charge: Charge, app_side: AppSide) -> StepRecord:
         context=placed.sizes.split(input_tokens) if input_tokens else None,
         trimmed_tokens=placed.trimmed_tokens,
         prompt_hash=f"{asked.prompt_hash % 2**64:016x}" if request else None,
+        stable_prompt_hash=f"{context.agent_fingerprint % 2**64:016x}"
+        if request and not placed.restated
+        else None,
         skill=skills[-1] if skills else context.skill,
         user_id=context.user_id,
         user_inherited=bool(context.user_id and not parsed.user),
@@ -134,9 +140,10 @@ def _refusal_of(judged: Judged) -> RefusalKind | None:
 
 
 def _reasoning_of(answered: Answered, calls: Sequence[ToolCall]) -> str | None:
-    message = answered.reply.message
-    shown = "\n\n".join([part.text for part in message.parts if type(part) is Reasoning and part.text])
-    return shown or (react.read_thought(message.text) if any(call.inferred for call in calls) else None)
+    message, shown = answered.reply.message, None
+    if Reasoning in map(type, message.parts):
+        shown = "\n\n".join([part.text for part in message.parts if type(part) is Reasoning and part.text])
+    return shown or (react.read_thought(message.text) if any(map(_is_inferred, calls)) else None)
 
 
 def _call_record(judged: Judged, position: int, call: ToolCall) -> CallRecord:

@@ -49,6 +49,10 @@ class Database(Protocol):
     @property
     def dialect(self) -> Dialect: ...
 
+    @property
+    def writes(self) -> int | None:
+        """How many have been committed. None where other processes write too."""
+
     def read(self, seconds: float | None = READ_SECONDS) -> AbstractContextManager[Transaction]:
         """One snapshot, with a time limit on each statement."""
 

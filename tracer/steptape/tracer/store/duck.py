@@ -95,6 +95,7 @@ class DuckDatabase:
         self._state = threading.Condition()
         self._writing = threading.Lock()
         self._trim_after = 0.0
+        self.writes = 0
 
     @contextmanager
     def read(self, seconds: float | None = READ_SECONDS) -> Iterator[Transaction]:
@@ -118,6 +119,7 @@ class DuckDatabase:
             cursor.begin()
             yield _Transaction(cursor)
             cursor.commit()
+            self.writes += 1
             with suppress(OSError):  # It is made anew after each checkpoint.
                 Path(f"{self._path}.wal").chmod(0o600)
             self._trim_cache(cursor)

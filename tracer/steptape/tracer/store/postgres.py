@@ -90,6 +90,7 @@ class _Transaction:
 
 class PostgresDatabase:
     dialect = Dialect("postgresql")
+    writes = None
 
     def __init__(self, url: str) -> None:
         try:

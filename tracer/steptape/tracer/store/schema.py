@@ -182,6 +182,7 @@ CREATE INDEX ON internal.cache_misses (seq);
 CREATE INDEX ON internal.backlog (seq)
 """
 _FIFTH_TABLES = """
+ALTER TABLE internal.steps ADD COLUMN stable_prompt_hash TEXT;
 CREATE TABLE internal.changes (session_id TEXT, seq BIGINT, hour BIGINT);
 CREATE TABLE internal.session_totals (
     session_id TEXT NOT NULL, first_seq BIGINT, is_listed BOOLEAN, is_under_way BOOLEAN, has_calls BOOLEAN,

@@ -42,7 +42,7 @@ STEP_FIELDS = _names(
     "id kind status started_at step_index turn_index agent_id agent parent_step_id previous_step_id linked_by"
     " link_inferred api upstream model query new_input text reasoning http_status error refusal latency_ms"
     " first_token_ms cost_usd charged replayed trimmed_tokens prompt_hash skill user_id key_hash held_until"
-    " imported user_inherited cost_source experiment"
+    " imported user_inherited cost_source experiment stable_prompt_hash"
 )
 CALL_FIELDS = _names("call_id name arguments source server inferred verdict reason is_final")
 RESULT_FIELDS = _names("step_id position text is_error latency_ms exact server denied")

@@ -1,5 +1,6 @@
 """Cache losses, in the store."""
 
+import math
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Sequence
 
@@ -65,7 +66,7 @@ class CacheLosses:
         self._openings: OrderedDict[tuple[object, ...], deque[Step]] = OrderedDict()
 
     def analyse(self, work: Work) -> Changes | None:
-        steps = work.model_calls()
+        steps = work.model_calls
         pairs = [
             (earlier, step, rule)
             for earlier, step in self._with_earlier(work.snapshot, steps + _stored_too_early(work, steps))
@@ -80,17 +81,17 @@ class CacheLosses:
         return (lambda transaction: transaction.insert("cache_misses", _COLUMNS, rows)) if rows else None
 
     def _with_earlier(self, snapshot: Transaction, steps: Sequence[Step]) -> Iterator[tuple[Step, Step]]:
-        steps = [step for step in steps if _is_measured(step)]
+        steps = list(filter(_is_measured, steps))
         known = {step.id: step for step in steps}
-        unclear = [step for step in steps if _unread(step, step) >= LEAST_TOKENS]
+        unclear = [it for it in steps if (it.input_tokens or 0) - (it.cache_read_tokens or 0) >= LEAST_TOKENS]
         lacking = [it for it in unclear if it.previous_step_id and it.previous_step_id not in known]
         found = {it.previous_step_id: self._steps.get(it.previous_step_id) for it in lacking}
         if lacking := [step for step in lacking if not found[step.previous_step_id]]:
             sessions, ids = [it.session_id for it in lacking], [it.previous_step_id for it in lacking]
             where = f"session_id IN ({placeholders(sessions)}) AND id IN ({placeholders(ids)})"
             found |= {step.id: step for step in steps_where(snapshot, where, [*sessions, *ids])}
+        self._steps.update(known)
         for step in steps:
-            self._steps[step.id] = step
             if step.previous_step_id is None:
                 earlier = self._earlier_opening(snapshot, step)
             else:
@@ -111,17 +112,14 @@ class CacheLosses:
             self._openings[key] = deque(_openings_before(snapshot, step), _OPENINGS_KEPT)
             if len(self._openings) > _SENDERS_KEPT:
                 self._openings.popitem(last=False)
-        others = [
-            it for it in self._openings[key] if 0 <= step.started_at - _ended_at(it) <= ACROSS_SESSIONS_S
-        ]
+        size, best, best_rank = step.system_tokens or 0, None, (False, False, -math.inf)
+        for other in self._openings[key]:
+            if 0 <= step.started_at - (ended_at := _ended_at(other)) <= ACROSS_SESSIONS_S:
+                is_near = abs((other.system_tokens or 0) - size) <= size / 5
+                if (rank := (other.prompt_hash == step.prompt_hash, is_near, ended_at)) > best_rank:
+                    best, best_rank = other, rank
         self._openings[key].append(step)
-        size = step.system_tokens or 0
-
-        def rank(other: Step) -> tuple[bool, bool, float]:
-            is_near = abs((other.system_tokens or 0) - size) <= size / 5
-            return other.prompt_hash == step.prompt_hash, is_near, _ended_at(other)
-
-        return max(others, key=rank, default=None)
+        return best
 
     def _losses(self, work: Work, pairs: Sequence[tuple[Step, Step, Rule]]) -> Iterator[list[object]]:
         steps = {step.seq: step for pair in pairs for step in pair[:2]}
@@ -180,9 +178,15 @@ def _unread(earlier: Step, step: Step) -> int:
 
 def _suspect(earlier: Step, step: Step) -> Rule | None:
     """The rule to judge it by, unless the counts clear it. Another key may have another account's cache."""
-    has_cache = any(it.cache_read_tokens or it.cache_write_tokens for it in (earlier, step))
-    rule = rule_for(step.model) or (UNLISTED if has_cache else None)
-    if rule is None or (step.cache_read_tokens is None and not has_cache and step.api in _REPORT_ZERO):
+    has_cache = (
+        step.cache_read_tokens
+        or step.cache_write_tokens
+        or earlier.cache_read_tokens
+        or earlier.cache_write_tokens
+    )
+    if step.cache_read_tokens is None and not has_cache and step.api in _REPORT_ZERO:
+        return None
+    if (rule := rule_for(step.model) or (UNLISTED if has_cache else None)) is None:
         return None
     is_same_account = (earlier.key_hash, earlier.upstream) == (step.key_hash, step.upstream)
     is_large = min(earlier.input_tokens or 0, step.input_tokens or 0) >= rule.min_tokens

@@ -72,19 +72,17 @@ class Prompts:
     def __init__(self) -> None:
         self._agents: OrderedDict[str, Versions] = OrderedDict()
         self._by_hash, self._by_text = _Recent(), _Recent()
-        """By agent, with a step's `prompt_hash` or with the fingerprint of a marked prompt."""
+        """By agent, with a step's hash of its prompt or with the fingerprint of a marked prompt."""
         self._changed: dict[Version, str] = {}
 
     def analyse(self, work: Work) -> Changes | None:
         renamed = _of_renamed_agents(work)
-        steps = sorted({*work.model_calls(), *renamed}, key=lambda step: step.seq)
-        names, placed = _names(work.snapshot, steps), list[tuple[Step, Version]]()
-        for start in range(0, len(steps), _READ_AT_ONCE):
-            some = {
-                it: names.get((it.session_id, it.agent_id), it.agent or "")
-                for it in steps[start : start + _READ_AT_ONCE]
-            }
-            placed += self._place(work, some)
+        steps = work.model_calls
+        if renamed:
+            steps = sorted({*steps, *renamed}, key=lambda step: step.seq)
+        names = _names(work.snapshot, steps)
+        agents = [names.get((it.session_id, it.agent_id), it.agent or "") for it in steps]
+        placed = list(self._place(work, list(zip(steps, agents, strict=True))))
         changed, self._changed = self._changed, {}
         versions = {version: agent for version, agent in changed.items() if version.is_changed}
         rows = [(step.session_id, step.seq, version.current.id, step.started_at) for step, version in placed]
@@ -103,17 +101,16 @@ class Prompts:
 
         return write
 
-    def _place(self, work: Work, agents: dict[Step, str]) -> Iterator[tuple[Step, Version]]:
-        """A request is read only for a prompt that has not been seen."""
-        known = self._by_hash.of((agent, step.prompt_hash) for step, agent in agents.items())
-        unread = {(agents[it], it.prompt_hash): it.seq for it in reversed(agents)}
-        wanted = [seq for key, seq in unread.items() if key not in known]
-        requests = {
-            sent.seq: (sent.request.system, bool(sent.request.continues))
-            for sent in work.requests.of(work.snapshot, wanted)
-        }
-        for step, agent in agents.items():
-            key = agent, step.prompt_hash
+    def _place(self, work: Work, steps: Sequence[tuple[Step, str]]) -> Iterator[tuple[Step, Version]]:
+        """Each with its agent. A request is read only for a prompt that has not been seen."""
+        keys = [(agent, step.stable_prompt_hash or step.prompt_hash) for step, agent in steps]
+        known, requests = self._by_hash.of(set(keys)), dict[int, tuple[str, bool]]()
+        firsts = dict(zip(reversed(keys), reversed(steps), strict=True))
+        unread = sorted([step.seq for key, (step, _) in firsts.items() if key not in known], reverse=True)
+        for key, (step, agent) in zip(keys, steps, strict=True):
+            if unread and step.seq == unread[-1]:
+                requests = _systems(work, unread[-_READ_AT_ONCE:])
+                del unread[-_READ_AT_ONCE:]
             if step.seq in requests:
                 system, continues = requests[step.seq]
                 if system.strip():
@@ -122,10 +119,10 @@ class Prompts:
                     known[key] = self._held(work.snapshot, agent, step) if continues else None
                 self._by_hash.put(key, known[key])
             if version := known.get(key):
-                version = version.current
-                versions, is_opening = self._versions(work.snapshot, agent), step.previous_step_id is None
-                changed = versions.use(version, step.session_id, step.started_at, is_opening=is_opening)
-                self._changed |= dict.fromkeys(changed, agent)
+                version, versions = version.current, self._versions(work.snapshot, agent)
+                is_opening = step.previous_step_id is None
+                for changed in versions.use(version, step.session_id, step.started_at, is_opening=is_opening):
+                    self._changed[changed] = agent
                 yield step, version
 
     def _version_of(self, snapshot: Transaction, agent: str, prompt: str, at: float) -> Version:
@@ -160,6 +157,12 @@ class Prompts:
             agents[agent] = Versions(agent, _stored(snapshot, agent))
         agents.move_to_end(agent)
         return agents[agent]
+
+
+def _systems(work: Work, seqs: Sequence[int]) -> dict[int, tuple[str, bool]]:
+    """Each request's system prompt, and whether the provider holds its history."""
+    found = work.requests.of(work.snapshot, seqs)
+    return {sent.seq: (sent.request.system, bool(sent.request.continues)) for sent in found}
 
 
 def _stored(snapshot: Transaction, agent: str) -> list[Version]:

@@ -12,7 +12,7 @@ from steptape.tracer.records import new_id
 from steptape.tracer.store import backlog
 from steptape.tracer.store.analysis.requests import Requests
 from steptape.tracer.store.analysis.work import Analyser, Changes, Work
-from steptape.tracer.store.database import NOW, Database, Transaction
+from steptape.tracer.store.database import NOW, Database
 
 BATCH_ROWS = 2000
 RECENT_SECONDS = 30
@@ -20,7 +20,11 @@ RECENT_SECONDS = 30
 LEASE_SECONDS = 2
 """After a proxy's batch, the others leave the work to it for this long. It has what it needs in memory."""
 _READ_SECONDS = 60.0
-_STATE = "SELECT a.revision, s.edits FROM internal.analysis a, internal.store s"
+_STATE = (
+    "SELECT revision, (SELECT edits FROM internal.store),"
+    f" holder <> ? AND renewed_at > {NOW} - {LEASE_SECONDS} FROM internal.analysis"
+)
+"""The last column says whether another proxy is at work."""
 
 
 class Runner:
@@ -44,10 +48,11 @@ class Runner:
             with database.read(_READ_SECONDS) as snapshot:
                 since_seq = int((time.time() - RECENT_SECONDS) * 1e9) if recent else 0
                 seqs = backlog.oldest(snapshot, self._limit, since_seq)
-                if not seqs or (yielding and self._is_taken(snapshot)):
+                *found, is_taken = snapshot.execute(_STATE, [self._name])[0] if seqs else [False]
+                if not seqs or (yielding and is_taken):
                     self._state = remembered
                     return False
-                state = tuple(snapshot.execute(_STATE)[0])
+                state = tuple(found)
                 if state != remembered:
                     self._analysers, self._requests = self._make_analysers(), Requests()
                 changes = self._analyse(
@@ -60,10 +65,6 @@ class Runner:
             raise
         self._limit = min(2 * self._limit, BATCH_ROWS)
         return True
-
-    def _is_taken(self, snapshot: Transaction) -> bool:
-        sql = f"SELECT 1 FROM internal.analysis WHERE holder <> ? AND renewed_at > {NOW} - {LEASE_SECONDS}"
-        return bool(snapshot.execute(sql, [self._name]))
 
     def _analyse(self, work: Work) -> list[Changes]:
         try:

@@ -1,6 +1,8 @@
 """What an analyser is given, and what it gives back."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from itertools import starmap
 from typing import Protocol, TypeVar
 
 from msgspec import Struct
@@ -28,6 +30,7 @@ class Step(Struct, frozen=True, gc=False):
     model: str | None
     key_hash: str | None
     prompt_hash: str | None
+    stable_prompt_hash: str | None
     refusal: str | None
     replayed: bool
     imported: bool
@@ -42,7 +45,7 @@ class Step(Struct, frozen=True, gc=False):
 
 def steps_where(transaction: Transaction, where: str, parameters: Sequence[object] = ()) -> list[Step]:
     sql = f"SELECT {', '.join(Step.__struct_fields__)} FROM internal.steps WHERE {where} ORDER BY seq"
-    return [Step(*row) for row in transaction.execute(sql, parameters)]
+    return list(starmap(Step, transaction.execute(sql, parameters)))
 
 
 class _OfSession(Protocol):
@@ -79,6 +82,7 @@ class Work:
             self._is_trial |= dict.fromkeys(unknown, False) | {session_id: True for (session_id,) in found}
         return [row for row in rows if not self._is_trial[row.session_id]]
 
+    @cached_property
     def model_calls(self) -> list[Step]:
         """Those of production."""
         return self.in_production([it for it in self.steps if it.kind == "model" and not it.replayed])

@@ -3,10 +3,11 @@
 One stage's code fits in the processor's cache, and the whole path's does not: see docs/performance.md.
 """
 
-import asyncio
-from collections.abc import Awaitable
+import types
+from collections.abc import Generator
 
 
-def next_stage() -> Awaitable[None]:
-    """Lets the other requests catch up."""
-    return asyncio.sleep(0)
+@types.coroutine
+def next_stage() -> Generator[None, None, None]:
+    """Lets the other requests catch up, as `asyncio.sleep(0)` does in twice the time."""
+    yield

@@ -30,7 +30,7 @@ class Sizes(Struct, frozen=True, gc=False, array_like=True):
 
     def split(self, input_tokens: int) -> ContextSplit:
         share = input_tokens / (self.total or 1)
-        system, tools, results = (int(size * share) for size in (self.system, self.tools, self.results))
+        system, tools, results = int(self.system * share), int(self.tools * share), int(self.results * share)
         return ContextSplit(system, tools, input_tokens - system - tools - results, results)
 
 
@@ -48,11 +48,11 @@ def message_sizes(messages: Iterable[Message]) -> tuple[int, int]:
     for message in messages:
         for part in message.parts:
             if type(part) is ToolResult:
-                results += text_size(part.text)
+                results += len(text) if (text := part.text).isascii() else len(text.encode())
             elif type(part) is ToolCall:
                 rest += len(part.name) + text_size(part.arguments)
             elif type(part) is Text or type(part) is Reasoning:
-                rest += text_size(part.text)
+                rest += len(text) if (text := part.text).isascii() else len(text.encode())
     return results, rest
 
 

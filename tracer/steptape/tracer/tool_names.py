@@ -20,11 +20,11 @@ _ACTION = re.compile(
 
 def mcp_server_of(call: ToolCall) -> str | None:
     """The server in `mcp__server__tool` (Claude Code, Codex, providers) or `mcp_server_tool` (Gemini CLI)."""
-    name = call.full_name
+    if not (name := call.full_name).startswith("mcp_"):
+        return None
     separator = "__" if name.startswith("mcp__") else "_"
-    prefix, _, rest = name.partition(separator)
-    server, _, tool = rest.partition(separator)
-    return server if prefix == "mcp" and server and tool else None
+    server, _, tool = name.partition(separator)[2].partition(separator)
+    return server if server and tool else None
 
 
 def handoff_target(tool_name: str, arguments: str) -> str | None:
@@ -42,18 +42,18 @@ def is_final_answer(call: ToolCall, request: Request) -> bool:
         return False
     if _FINAL_NAME.fullmatch(call.name):  # smolagents, pydantic-ai
         return True
-    tool = next((tool for tool in request.tools if tool.name == call.name), None)
-    if tool is None:
-        return False
-    return tool.description.endswith(_FINAL_DESCRIPTION) or _is_schema_tool(call.name, request)
+    for tool in request.tools:
+        if tool.name == call.name:
+            return tool.description.endswith(_FINAL_DESCRIPTION) or _is_schema_tool(call.name, request)
+    return False
 
 
 def _is_schema_tool(name: str, request: Request) -> bool:
     """LangChain forces a call, and lists a tool for each schema last, under the name of its class."""
-    if not _must_call(request):
-        return False
     if _LANGCHAIN_UNNAMED.fullmatch(name):
-        return True
+        return _must_call(request)
+    if not (_CLASS_NAME.fullmatch(name) and _must_call(request)):
+        return False
     names = [tool.name for tool in request.tools]
     if not all(map(_CLASS_NAME.fullmatch, names[names.index(name) :])) or _ACTION.match(name):
         return False

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -53,26 +53,32 @@ class Call:
 
     def __init__(self, placed: Placed, target: Target) -> None:
         self.placed, self.target = placed, target
+        self._asked: tuple[Demand, Extra] | None = None
 
-    @cached_property
-    def asked(self) -> tuple[Request, Demand, Extra] | None:
-        parsed = self.placed.parsed
-        if not (request := parsed.request):
-            return None
-        demand = demand_of(request, parsed.document, parsed.inbound.header)
-        return request, demand, extra_of(request, demand, self.placed, self.target)
+    def asked(self, request: Request) -> tuple[Demand, Extra]:
+        if self._asked is None:
+            parsed = self.placed.parsed
+            demand = demand_of(request, parsed.document, parsed.inbound.header)
+            self._asked = demand, extra_of(request, demand, self.placed, self.target)
+        return self._asked
 
 
-class _Reply(Struct, frozen=True):
-    output_tokens: int
-    surcharge_usd: float
-    """What it cost beyond the standard price of its tokens."""
+class _Recent:
+    """A model's latest replies."""
+
+    def __init__(self) -> None:
+        self.output_tokens: deque[int] = deque(maxlen=_REPLIES_KEPT)
+        self.surcharges_usd: deque[float] = deque(maxlen=_REPLIES_KEPT)
+        """What each cost beyond the standard price of its tokens."""
+
+
+_NO_REPLIES = _Recent()
 
 
 class Estimates:
     def __init__(self, pricer: Pricer) -> None:
         self._pricer = pricer
-        self._recent: OrderedDict[tuple[str, str | None], deque[_Reply]] = OrderedDict()
+        self._recent: OrderedDict[tuple[str, str | None], _Recent] = OrderedDict()
         self._counted: OrderedDict[str, int] = OrderedDict()
         """For input that cannot be measured, all the input tokens of the last call that had it."""
         self._unmeasured: dict[str, str] = {}
@@ -90,8 +96,8 @@ class Estimates:
         placed, target = call.placed, call.target
         if order := placed.parsed.media:
             return self._of_media(order, placed, target, learned)
-        if call.asked:
-            return self._of_request(*call.asked, placed, target, learned)
+        if request := placed.parsed.request:
+            return self._of_request(request, *call.asked(request), placed, target, learned)
         return Estimate(LEAST_NEED, Spend(1, OUTPUT_ALLOWANCE), lambda: Spend(1))
 
     def forget(self, ticket: str) -> None:
@@ -109,8 +115,9 @@ class Estimates:
         plain = self._plain_cost(charge.usage, placed, target)
         surcharge = max(round((charge.cost_usd or 0) - plain, 9), 0) if plain is not None else 0
         key = target.name, placed.model
-        replies = self._recent[key] = self._recent.pop(key, deque(maxlen=_REPLIES_KEPT))
-        replies.append(_Reply(charge.usage.output_tokens or 0, surcharge))
+        recent = self._recent[key] = self._recent.pop(key) if key in self._recent else _Recent()
+        recent.output_tokens.append(charge.usage.output_tokens or 0)
+        recent.surcharges_usd.append(surcharge)
         if len(self._recent) > _MODELS_KEPT:
             self._recent.popitem(last=False)
 
@@ -135,15 +142,16 @@ class Estimates:
         target: Target,
         learned: Learned | None,
     ) -> Estimate:
-        parsed, recent = placed.parsed, self._recent.get((target.name, placed.model), ())
+        parsed, recent = placed.parsed, self._recent.get((target.name, placed.model), _NO_REPLIES)
         model = (learned and learned.model) or placed.model
         quote, text = self._quote(model, placed, target), placed.estimated_input_tokens
         writes = cache_writes(parsed.document, parsed.inbound.body) if _writes_cost_more(quote) else ()
-        uses, window = _hosted_uses(demand), quote.context_window if quote and not learned else None
+        uses = _hosted_uses(demand) if demand.hosted_tools else {}
+        window = quote.context_window if quote and not learned else None
         read = max(text, self._input_bound(text, extra, parsed.id, window or UNLISTED_WINDOW))
         read += sum(uses.values()) * HOSTED_USE_TOKENS
         kinds = (*writes, "input_audio_tokens") if extra.tokens is None or extra.unmeasured else writes
-        surcharge = max([reply.surcharge_usd for reply in recent], default=0)
+        surcharge = max(recent.surcharges_usd, default=0)
 
         def spend_of(bill: Bill, usage: Usage) -> Spend:
             cost = self._pricer.price(bill, [model], target.provider, parsed.started_at)
@@ -156,7 +164,9 @@ class Estimates:
         def spend_for(written: int) -> Spend:
             usage = Usage(input_tokens=read, output_tokens=written)
             most = spend_of(_dearest_bill(usage, demand, uses, kinds), usage)
-            for times, item in _further_runs(demand, uses, writes, read, written):
+            for times, item in (
+                _further_runs(demand, uses, writes, read, written) if demand.other_models else ()
+            ):
                 each = spend_of(Bill((item,)), item.usage or usage)
                 most = Spend(1, most.tokens + times * each.tokens, most.cost_usd + times * each.cost_usd)
             return most
@@ -164,7 +174,7 @@ class Estimates:
         if cap := request.max_output_tokens:
             most, without_guess = spend_for(cap * demand.choices), None
         else:
-            longest = max([reply.output_tokens for reply in recent], default=0)
+            longest = max(recent.output_tokens, default=0)
             most = spend_for(max(longest, OUTPUT_ALLOWANCE * demand.choices))
             without_guess = partial(spend_for, longest)
         if most.cost_usd == 0 and _is_free(quote, model):

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -83,7 +84,9 @@ def narrowed_caps(budgets: list[Budget], state: SessionState) -> list[Meter]:
 
 def meters_for(budgets: list[Budget], spender: Spender, state: SessionState) -> list[Meter]:
     meters = []
-    own = first_set(state.raised.get(OWN_LIMIT, _NO_LIMIT), state.operator_limit, state.run_limit)
+    own = _NO_LIMIT
+    if state.has_limit:
+        own = first_set(state.raised.get(OWN_LIMIT, _NO_LIMIT), state.operator_limit, state.run_limit)
     if spender.session_id and own != _NO_LIMIT:
         meters.append(
             Meter(
@@ -126,7 +129,12 @@ def plain_meter(number: int, budget: Budget, at: float, subject: str | None = No
 
 def window_start(window: str, at: float, timezone: str | None = None) -> float:
     """By the calendar, where a week starts on Monday. An hour that the clocks repeat is two windows."""
-    now = datetime.fromtimestamp(at, ZoneInfo(timezone) if timezone else UTC)
+    return _window_start(window, at // 60, timezone)
+
+
+@lru_cache(maxsize=64)
+def _window_start(window: str, minute: float, timezone: str | None) -> float:
+    now = datetime.fromtimestamp(minute * 60, ZoneInfo(timezone) if timezone else UTC)
     hour = now.replace(minute=0, second=0, microsecond=0)
     day = hour.replace(hour=0, fold=0)
     starts = {"hour": hour, "day": day, "week": day - timedelta(day.weekday()), "month": day.replace(day=1)}
@@ -206,7 +214,7 @@ def _limit(budget: Budget, budget_id: str, only: Selection | None, state: Sessio
     Neither replaces a cap with `only`, which is on a part of the session.
     """
     limit = limit_of(budget)
-    if budget.action != "block" or budget.per not in ("turn", "session") or not state.is_restricted:
+    if budget.action != "block" or budget.per not in ("turn", "session") or not state.has_limit:
         return limit
     run = state.run_limit if budget.per == "session" and state.owner is None else _NO_LIMIT
     wider = () if only else (state.operator_limit, run)

@@ -165,16 +165,17 @@ class Reservations:
 
     async def _give_back(self, ticket: str, held: Sequence[Meter]) -> None:
         self._estimates.forget(ticket)
+        if not held and ticket not in self._first_calls:
+            return
         for key in filter(None, [*[meter.key for meter in held], self._first_calls.pop(ticket, None)]):
             with contextlib.suppress(UnavailableError):  # It is still done, later.
                 await self._ledger.settle(key, ticket, Spend())
 
     def _capping_unpriced(self, placed: Placed, target: Target, meters: Sequence[Meter]) -> Meter | None:
         """A budget that caps the cost of this call, if its model has no price."""
-        capping = next((each for each in meters if each.blocks and each.limit.cost_usd is not None), None)
-        parsed = placed.parsed
-        if capping and (parsed.request or parsed.media):
-            return None if self._estimates.is_priced(placed.model, placed, target) else capping
+        for meter in meters if placed.parsed.request or placed.parsed.media else ():
+            if meter.blocks and meter.limit.cost_usd is not None:
+                return None if self._estimates.is_priced(placed.model, placed, target) else meter
         return None
 
     async def _learned_price(self, placed: Placed, target: Target, capping: Meter) -> Learned:

@@ -104,8 +104,6 @@ class Budgets:
     async def adopt_side_calls(self, answered: Answered) -> None:
         """Each is charged to the budgets that it meets only now."""
         place = answered.placed.place
-        if not place.side_calls:
-            return
         adopter, state = (
             await self._spenders.of(answered.placed),
             await self._sessions.state(place.session_id),

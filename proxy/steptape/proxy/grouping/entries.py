@@ -36,9 +36,12 @@ def entry_of(judged: Judged, record: StepRecord) -> IndexEntry | None:
         return None
     reply, calls = _as_sent_back(judged)
     sender, wording = Sender.of(parsed, place.pin), Wording.of(reply.message)
+    first = wording.calls[0] if wording.calls else None
     link = Link(
         step_id=parsed.id,
-        context=replace(place.context, skill=record.skill),
+        context=place.context
+        if record.skill == place.context.skill
+        else replace(place.context, skill=record.skill),
         ended_at=answered.ended_at,
         calls=tuple(
             [
@@ -46,7 +49,7 @@ def entry_of(judged: Judged, record: StepRecord) -> IndexEntry | None:
                     at,
                     call.id,
                     call.name,
-                    call_signature(call),
+                    wording.exact if call is first else call_signature(call),
                     call.inferred,
                     handoff_target(call.name, call.arguments),
                     record.calls[at].is_final,

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from enum import IntEnum
 from itertools import pairwise
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -16,6 +17,7 @@ _UNSUPPORTED_WITHIN_S = 3600
 _REWORDED_WITHIN_S = 600
 _STRANGE_REPLIES = 2
 _NO_PAST = Past(0, 0, (), (), (), b"", "", None, False)
+_id_of, _id_and_signature = attrgetter("id"), attrgetter("id", "signature")
 
 
 class Claim(Struct, frozen=True, array_like=True, gc=False):
@@ -86,11 +88,10 @@ def weigh(candidate: Candidate, said: Said, mine: Claim, is_stopped: bool) -> Fi
             else None
         )
 
-    shared_ids = {call.id for call in link.calls}.intersection(quote.call_ids)
     # Even a random-looking id may come again in another run, so the whole call must be the same.
-    is_proof = any((call.id, call.signature) in quote.random_calls for call in link.calls)
-    random_ids = {call_id for call_id, _ in quote.random_calls}
-    has_other_ids = bool(random_ids) and not shared_ids and any(map(has_random_id, link.calls))
+    is_proof = not quote.random_calls.isdisjoint(map(_id_and_signature, link.calls))
+    shared_ids = is_proof or any({*map(_id_of, link.calls)}.intersection(map(_id_of, quote.wording.calls)))
+    has_other_ids = bool(quote.random_calls) and not shared_ids and any(map(has_random_id, link.calls))
     is_sure = claim is None and not has_other_ids and (is_proof or said.sender.sent(link))
     # Store version 1 kept no past, and its narrow keys are exact.
     if past.history == quote.history or (link.past is None and lookup.kind == "narrow"):
@@ -151,7 +152,7 @@ def choose(fits: Collection[Fit], said: Said, *, may_cross: bool) -> Sequence[Fi
 def is_tied(best: Fit, others: Sequence[Fit], said: Said) -> bool:
     """Another session fits as well, and was waiting too at some time since this reply."""
     since = best.candidate.link.ended_at
-    return any(
+    return len(others) > 1 and any(
         other.session_id != best.session_id
         and (_evidence(other, said), other.has_prompt) == (_evidence(best, said), best.has_prompt)
         and (best.candidate.claim or not other.candidate.claim or other.candidate.claim.at >= since)

@@ -58,8 +58,12 @@ def evidence_in(request: Request, reply: Message) -> Iterator[HandoffEvidence]:
     def is_telling(text: str) -> bool:
         if len(text) < _PART_LENGTH or text in request.system:
             return False
-        prompts = (each.parts for each in request.messages if each.role == "user")
-        return not any(type(part) is Text and text in part.text for parts in prompts for part in parts)
+        for message in request.messages:
+            if message.role == "user":
+                for part in message.parts:
+                    if type(part) is Text and text in part.text:
+                        return False
+        return True
 
     calls, said = reply.calls, reply.text
     if not calls and is_telling(answer := kept(said)):
@@ -89,9 +93,11 @@ def matches_in(
     everything = "\n".join([text for text, _ in places])
     found = []
     for reply in replies:
-        is_same_agent, is_same_start = reply.agent_kind == agent_kind, reply.opening == opening
-        if is_same_agent and (is_same_start or reply.evidence[0].kind != "previous_answer"):
+        if reply.agent_kind == agent_kind and (
+            reply.evidence[0].kind != "previous_answer" or reply.opening == opening
+        ):
             continue
+        is_same_agent, is_same_start = reply.agent_kind == agent_kind, reply.opening == opening
         present = [
             (at, each)
             for at, each in enumerate(reply.evidence)
@@ -130,6 +136,8 @@ def _tasks_of(call: ToolCall) -> list[tuple[str, str]]:
         return [(kept(call.arguments), call.name)]
     name = _name_in(arguments, call.name)
     longest, *others = _texts_in(arguments) or [""]
+    if not others and list not in map(type, arguments.values()):
+        return [(longest, name)]
     items = [item for value in arguments.values() if type(value) is list for item in value]
     listed = [
         (text, _name_in(item, name))
@@ -147,5 +155,7 @@ def _texts_in(arguments: dict[str, Any]) -> list[str]:
 
 
 def _name_in(arguments: dict[str, Any], default: str) -> str:
-    names = (arguments.get(key) for key in _NAMING_ARGUMENTS)
-    return next((name for name in names if name and type(name) is str), default)[:60]
+    for name in filter(None, map(arguments.get, _NAMING_ARGUMENTS)):
+        if type(name) is str:
+            return name[:60]
+    return default[:60]

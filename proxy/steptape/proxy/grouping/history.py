@@ -1,8 +1,9 @@
 """A request's messages as fingerprints that survive what apps do to a history. No I/O."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from functools import cached_property, lru_cache
-from itertools import islice, takewhile
+from functools import lru_cache
+from itertools import islice
 
 from msgspec import Struct
 
@@ -24,7 +25,7 @@ _PROMPT_MESSAGES, _EXAMPLES = 3, 16
 _EDGE_LENGTH, _EDGE_LINES, _LABEL_LENGTH = 8000, 8, 24
 
 
-class Wording(Struct, frozen=True, gc=False):
+class Wording(Struct, frozen=True):
     """What frameworks keep of a reply. Some drop its thinking, the text beside calls, or its end."""
 
     gist: int
@@ -34,14 +35,23 @@ class Wording(Struct, frozen=True, gc=False):
     text: int
     is_telling: bool
     """It says more than "OK"."""
+    calls: Sequence[ToolCall] = ()
+    has_random_id: bool = False
+    """Its first call has."""
 
     @classmethod
     def of(cls, reply: Message) -> "Wording":
         words = "".join(react.without_observation(without(reply.text, Kind.REASONING)).split())
         text = fingerprint(words)
         if calls := reply.calls:
-            return cls(signature := call_signature(calls[0]), signature, text, True)
+            return cls(
+                signature := call_signature(calls[0]), signature, text, True, calls, has_random_id(calls[0])
+            )
         return cls(fingerprint(words[:_GIST_LENGTH]), text, text, len(words) >= _TELLING_LENGTH)
+
+    @property
+    def first_id(self) -> str | None:
+        return self.calls[0].id if self.calls else None
 
 
 def without(text: str, blocks: Kind) -> str:
@@ -56,12 +66,12 @@ def has_random_id(call: ToolCall | OpenCall) -> bool:
 
 def role_of(request: Request) -> int:
     """How its system prompt starts. Retrieved text without tags may follow, and differ each time."""
-    return _role_in(request.system[:_ROLE_LENGTH])
+    return _role_in(request.system[:_ROLE_LENGTH].lstrip().partition("\n")[0])
 
 
 @lru_cache(maxsize=256)
-def _role_in(start: str) -> int:
-    return stable_fingerprint(start.lstrip().partition("\n")[0], IN_PROMPTS)
+def _role_in(line: str) -> int:
+    return stable_fingerprint(line, IN_PROMPTS)
 
 
 class Said:
@@ -118,8 +128,12 @@ class Said:
 
     def prompt_before(self, end: int) -> list[int]:
         """The indexes of the messages that a reply at `end` answered, newest first."""
-        indexes = takewhile(lambda index: self.messages[index].role != "assistant", reversed(range(end)))
-        return list(islice(indexes, _PROMPT_MESSAGES))
+        indexes = []
+        for index in range(end - 1, max(end - 1 - _PROMPT_MESSAGES, -1), -1):
+            if self.messages[index].role == "assistant":
+                break
+            indexes.append(index)
+        return indexes
 
     def anchor_before(self, end: int) -> int:
         """The reply before the one at `end`, or else the prompt."""
@@ -128,13 +142,14 @@ class Said:
     def past(self, earlier: Past | None, start: int, *, is_exact: bool = False) -> Past:
         """`earlier` is that of the reply that it continues. Its new messages begin at `start`."""
         end, sender = len(self.messages), self.sender
-        fresh = [self.mark(index) for index in compared(end) if index >= start or not is_exact]
-        seen = [*(earlier.seen if earlier else ()), *fresh]
+        indexes = compared(end)
+        added = indexes[bisect_left(indexes, start) :]
+        seen = [*(earlier.seen if earlier else ()), *map(self.mark, added if is_exact else indexes)]
         latest = [*dict.fromkeys(reversed(seen[_FIRST:]))][:_REMEMBERED]
         examples = (
             earlier.examples if earlier else map(self.mark, islice(self.replies_before(end), _EXAMPLES))
         )
-        texts = [self.bare_text(index) for index in compared(end) if index >= start]
+        texts = list(filter(None, map(self.bare_text, added)))
         prompt = self.prompt_before(end)
         lines = {line for index in prompt if (text := self.bare_text(index)) for line in outer_lines(text)}
         return Past(
@@ -157,16 +172,27 @@ class Quote:
         self._messages, self._index = said.messages, index
         self.message = said.messages[index]
         self.wording = Wording.of(self.message)
-        self.call_ids = [call.id for call in self.message.calls if call.id]
+        self._history: int | None = None
+        self._random_calls: set[tuple[str | None, int]] | None = None
 
-    @cached_property
+    @property
     def history(self) -> int:
-        return history_fingerprint(self._messages[: self._index])
+        if self._history is None:
+            self._history = history_fingerprint(self._messages[: self._index])
+        return self._history
 
-    @cached_property
+    @property
     def random_calls(self) -> set[tuple[str | None, int]]:
         """The id and signature of each call whose id was drawn at random."""
-        return {(call.id, call_signature(call)) for call in self.message.calls if has_random_id(call)}
+        if self._random_calls is None:
+            wording = self.wording
+            self._random_calls = found = (
+                {(wording.first_id, wording.exact)} if wording.has_random_id else set()
+            )
+            for call in wording.calls[1:]:
+                if has_random_id(call):
+                    found.add((call.id, call_signature(call)))
+        return self._random_calls
 
 
 def compared(end: int) -> Sequence[int]:

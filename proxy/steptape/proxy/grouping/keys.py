@@ -3,7 +3,7 @@
 A key only brings candidates, and `fit` judges them. The store keeps keys, so their spelling must stay.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Literal
 
@@ -12,7 +12,7 @@ from msgspec import Struct
 from steptape.proxy.grouping.history import Said, Wording, compared, has_random_id, outer_lines, role_of
 from steptape.proxy.grouping.sender import Sender
 from steptape.proxy.values.placement import Past
-from steptape.tracer.conversation import Message, Opaque, Reply, Request
+from steptape.tracer.conversation import Message, Opaque, Reply, Request, ToolCall
 from steptape.tracer.hashing import call_signature, fingerprint
 
 # Frameworks insert assistant messages that no model wrote, so the last one is not always ours.
@@ -53,7 +53,7 @@ def reply_keys(
     request: Request, reply: Reply, wording: Wording, sender: Sender, past: Past, system: int
 ) -> list[int]:
     realm, message = sender.realm, reply.message
-    keys = [key for key, _ in _call_keys(message, realm)]
+    keys = list(_call_keys(wording.calls, realm))
     if request.stored and reply.id:
         keys.append(fingerprint("reply", realm, reply.id))
     if request.conversation:
@@ -62,10 +62,10 @@ def reply_keys(
         keys.append(fingerprint("continuation", realm, reply.continuation))
     keys += _compaction_keys(message, realm)
     if not (request.continues or request.conversation):
-        keys.append(_exact_key(sender, system, past.history, wording, message))
-        keys += [key for key, _ in _text_keys(sender, past.history, past.anchor, wording, message)]
+        keys.append(_exact_key(sender, system, past.history, wording))
+        keys += _text_keys(sender, past.history, past.anchor, wording)
         keys.append(_prompt_key(sender, system, past.history))
-        if not (sender.pin or sender.user or message.calls):
+        if not (sender.pin or sender.user or wording.calls):
             keys += [_anchor_key(realm, fingerprint(line), wording) for line in _first_lines(request)]
     return list(dict.fromkeys(keys))
 
@@ -82,17 +82,18 @@ def lookups(said: Said) -> Iterator[Lookup]:
     replies = iter(said.replies_before(len(said.messages)))
     for index in islice(replies, _REPLIES_TRIED):
         quote = said.quote(index)
-        yield from [Lookup(key, "compaction", index) for key in _compaction_keys(quote.message, realm)]
-        yield Lookup(_exact_key(sender, system, quote.history, quote.wording, quote.message), "exact", index)
-        by_text = _text_keys(sender, quote.history, said.anchor_before(index), quote.wording, quote.message)
-        found = [*_call_keys(quote.message, realm), *by_text]
+        for key in _compaction_keys(quote.message, realm):
+            yield Lookup(key, "compaction", index)
+        yield Lookup(_exact_key(sender, system, quote.history, quote.wording), "exact", index)
+        by_text = _text_keys(sender, quote.history, said.anchor_before(index), quote.wording)
+        found = (_call_keys(quote.wording.calls, realm) | by_text).items()
         yield from [Lookup(key, "narrow", index) for key, is_narrow in found if is_narrow]
         yield from [Lookup(key, "broad", index) for key, is_narrow in found if not is_narrow]
         yield Lookup(_prompt_key(sender, system, quote.history), "same_prompt", index)
     # In a thread that several people share, an older call may be the only proof.
     if (older := next((index for index in replies if said.messages[index].calls), None)) is not None:
-        keys = _call_keys(said.messages[older], realm)
-        yield from [Lookup(key, "narrow", older) for key, is_random in keys[:1] if is_random]
+        keys = _call_keys(said.messages[older].calls, realm)
+        yield from [Lookup(key, "narrow", older) for key, is_random in islice(keys.items(), 1) if is_random]
 
 
 def _compaction_keys(reply: Message, realm: str) -> list[int]:
@@ -102,21 +103,19 @@ def _compaction_keys(reply: Message, realm: str) -> list[int]:
     return [fingerprint("compaction", realm, last)] if is_summary else []
 
 
-def _call_keys(reply: Message, realm: str) -> list[tuple[int, bool]]:
+def _call_keys(calls: Sequence[ToolCall], realm: str) -> dict[int, bool]:
     """With whether the id is random. Many providers number their ids, from one conversation to the next."""
-    calls = [call for call in reply.calls if call.id]
-    del calls[_CALLS_AT_EACH_END:-_CALLS_AT_EACH_END]
-    judged = [(call, has_random_id(call)) for call in calls]
-    return [
-        (fingerprint("call", realm, call.id, None if is_random else call_signature(call)), is_random)
-        for call, is_random in judged
-    ]
+    keys, named = {}, [call for call in calls if call.id]
+    del named[_CALLS_AT_EACH_END:-_CALLS_AT_EACH_END]
+    for call in named:
+        is_random = has_random_id(call)
+        keys[fingerprint("call", realm, call.id, None if is_random else call_signature(call))] = is_random
+    return keys
 
 
-def _exact_key(sender: Sender, system: int, history: int, wording: Wording, reply: Message) -> int:
-    first_id = next((call.id for call in reply.calls), None)
+def _exact_key(sender: Sender, system: int, history: int, wording: Wording) -> int:
     return fingerprint(
-        "exact", sender.scope, sender.user, sender.key_hash, system, history, wording.exact, first_id
+        "exact", sender.scope, sender.user, sender.key_hash, system, history, wording.exact, wording.first_id
     )
 
 
@@ -134,17 +133,13 @@ def _first_lines(request: Request) -> list[str]:
     return outer_lines(text, _LINES_AT_EACH_END) if "\n" in text else []
 
 
-def _text_keys(
-    sender: Sender, history: int, anchor: int, wording: Wording, reply: Message
-) -> list[tuple[int, bool]]:
+def _text_keys(sender: Sender, history: int, anchor: int, wording: Wording) -> dict[int, bool]:
     """With whether each is narrow. A sender's own key keeps its reply from being lost in a crowd."""
-    realm, calls = sender.realm, reply.calls
-    keys = (
-        [(fingerprint("gist", sender.scope, sender.user, wording.gist), True)]
-        if sender.pin or sender.user
-        else []
-    )
-    keys.append((fingerprint("history", realm, history, wording.exact), True))
-    if not (calls and has_random_id(calls[0])):
-        keys.append((_anchor_key(realm, anchor, wording), True))
-    return [*keys, (fingerprint("gist", realm, wording.gist), False)]
+    keys, realm = {}, sender.realm
+    if sender.pin or sender.user:
+        keys[fingerprint("gist", sender.scope, sender.user, wording.gist)] = True
+    keys[fingerprint("history", realm, history, wording.exact)] = True
+    if not wording.has_random_id:
+        keys[_anchor_key(realm, anchor, wording)] = True
+    keys[fingerprint("gist", realm, wording.gist)] = False
+    return keys

@@ -71,8 +71,10 @@ class ParentFinder:
         return await self._the_only(await self._standing(matches), sender)
 
     async def _visible(self, sender: Sender, now: float) -> list[Handoffs]:
-        recent = [each for each in await self._recent.items(sender.scope) if now - each.at <= RECENT_S]
-        return [each for each in recent if not sender.is_another_user(each.user)] if sender.user else recent
+        recent, since = await self._recent.items(sender.scope), now - RECENT_S
+        if users := sender.visible_users:
+            recent = [each for each in recent if each.user in users]
+        return [each for each in recent if each.at >= since]
 
     async def _best(self, matches: Sequence[Match], now: float) -> list[Match]:
         taken = await self._taken.get_many([_key(match) for match in matches]) if matches else []

@@ -51,7 +51,7 @@ class _Fits:
                     self._fits[link.step_id] = fit
 
     def ranked(self, *, may_cross: bool = False) -> Sequence[Fit]:
-        return choose(self._fits.values(), self._said, may_cross=may_cross)
+        return choose(self._fits.values(), self._said, may_cross=may_cross) if self._fits else ()
 
     def decisive(self) -> Fit | None:
         ranked = self.ranked()

@@ -24,8 +24,8 @@ class Sender(Struct, frozen=True):
     """Every key holds it, so nothing is ever found across tokens, or in and out of a replay."""
 
     def __post_init__(self) -> None:
-        force_setattr(self, "scope", scope_of(self.owner, self.pin))
-        force_setattr(self, "realm", scope_of(self.owner, self.pin if self.is_replay else None))
+        force_setattr(self, "scope", scope := scope_of(self.owner, self.pin))
+        force_setattr(self, "realm", scope_of(self.owner, None) if self.pin and not self.is_replay else scope)
 
     @classmethod
     def of(cls, parsed: Parsed, pin: str | None, stored_user: str | None = None) -> "Sender":
@@ -44,6 +44,11 @@ class Sender(Struct, frozen=True):
     def is_another_user(self, user: str | None) -> bool:
         """A pin outranks a name."""
         return bool(self.user and user and not self.pin and not self.is_named(user))
+
+    @property
+    def visible_users(self) -> tuple[str | None, ...]:
+        """Those that are not another user. Empty where nobody is."""
+        return (None, "", self.user, self.stored_user) if self.user and not self.pin else ()
 
     def is_another_pin(self, link: Link) -> bool:
         return self.pin not in (None, link.context.session_id, link.past and link.past.pin)

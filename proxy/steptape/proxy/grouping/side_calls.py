@@ -39,14 +39,17 @@ class SideCalls:
     async def adopt(self, place: Place, sender: Sender, now: float) -> tuple[SideCall, ...]:
         """Those that only this request can explain: by their text, or as its user's one call and one run."""
         user, typed = place.context.user_id, place.new_input or ""
+        if not (user or typed):
+            return ()
         since = max(now - _WAITS_S, place.previous.ended_at if place.previous else 0)
-        waiting = [
-            (key, call)
-            for key in {_key(sender, user), _key(sender, None)}
-            if typed or key != _key(sender, None)
-            for call in await self._waiting.items(key)
-            if since <= call.ended_at <= now
-        ]
+        keys = {_key(sender, user)} if user else set()
+        if typed:
+            keys.add(_key(sender, None))
+        waiting = []
+        for key in keys:
+            waiting += [
+                (key, call) for call in await self._waiting.items(key) if since <= call.ended_at <= now
+            ]
         if not waiting:
             return ()
         alike = Counter([(call.user, call.path, call.text) for _, call in waiting])

@@ -20,12 +20,12 @@ _RESULT_AS_TEXT = re.compile(r"Observation:\s|Call id: \S+\n(?=Error:)")
 
 
 def user_text(messages: Sequence[Message]) -> str | None:
-    return "\n\n".join([text for message in messages if (text := typed_text(message))]) or None
+    return "\n\n".join(filter(None, map(typed_text, messages))) or None
 
 
 def typed_text(message: Message) -> str:
     """A user message without the blocks that coding agents put beside what the user typed."""
-    if message.role != "user":
+    if message.role != "user" or Text not in map(type, message.parts):
         return ""
     texts = [without(part.text, Kind.REMINDERS) for part in message.parts if type(part) is Text]
     return "\n".join(filter(None, texts)).strip()
@@ -47,8 +47,9 @@ def find_query(messages: Sequence[Message]) -> str | None:
 
 
 def starts_turn(added: Sequence[Message], link: Link) -> bool:
-    if any(message.results for message in added):
-        return False
+    for message in added:
+        if message.results:
+            return False
     text = user_text(added)
     if text and any(call.inferred for call in link.calls):
         return react.read_observation(text) is None
@@ -63,7 +64,7 @@ def pair_results(
         return ()
     gap_ms = round(max(0.0, arrived_at - link.ended_at) * 1000, 3)
     read = _observed if link.calls[0].inferred else _answered
-    return tuple(
+    results = [
         ResultRecord(
             step_id=link.step_id,
             position=call.position,
@@ -72,14 +73,18 @@ def pair_results(
             latency_ms=gap_ms,
         )
         for call, result in read(messages, reply_index, link.calls) or _retold(messages, link.calls)
-    )
+    ]
+    return tuple(results)
 
 
 def pair_hosted(answered: Answered) -> tuple[list[ResultRecord], list[HostedCall]]:
     """The results that the reply gives for calls that the provider runs, and the calls still without one."""
-    place, step_id = answered.placed.place, answered.parsed.id
-    waiting = [HostedCall(step_id, at, call.id) for at, call in enumerate(answered.calls) if call.by_provider]
-    if (previous := place.previous) and previous.context.turn_index == place.context.turn_index:
+    placed, waiting = answered.admitted.placed, []
+    place, previous = placed.place, placed.place.previous
+    for at, made in enumerate(answered.calls):
+        if made.by_provider:
+            waiting.append(HostedCall(placed.parsed.id, at, made.id))
+    if previous and previous.hosted and previous.context.turn_index == place.context.turn_index:
         waiting += [call for call in previous.hosted[:_HOSTED_KEPT] if call.id]
     results = []
     for part in answered.reply.message.parts if waiting else ():
@@ -127,6 +132,10 @@ def _retold(messages: Sequence[Message], calls: Sequence[OpenCall]) -> list[tupl
 def _answered(
     messages: Sequence[Message], reply_index: int, calls: Sequence[OpenCall]
 ) -> list[tuple[OpenCall, ToolResult]]:
+    if len(calls) == 1 and reply_index == len(messages) - 2 >= 0 and calls[0].id:  # As most steps are.
+        for answer in messages[-1].results:
+            if answer.call_id == calls[0].id:
+                return [(calls[0], answer)]
     start = _first_repeat(messages, reply_index, calls)
     results = [result for message in messages[start + 1 :] for result in message.results]
     names = {call.id: call.name for message in messages[max(start, 0) :] for call in message.calls if call.id}

@@ -66,7 +66,8 @@ class Settlement:
             self.record(record)
         with self._faults.survived("settling a budget"):
             await self._budgets.settle_call(answered, charge)
-            await self._adopt_side_calls(answered)
+            if answered.placed.place.side_calls:
+                await self._adopt_side_calls(answered)
         with self._faults.survived("linking"):
             await self._prepare_for_next(judged, entry)
             if charge.status in ("error", "aborted") and not judged.is_withheld:

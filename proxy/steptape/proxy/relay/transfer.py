@@ -121,6 +121,7 @@ class Transfer:
         self._ready: list[bytes] = []
         self._held: list[bytes] = []
         self._framed = 0
+        self._is_between_events = True
         self._rest: asyncio.Future[bytes | None] | None = None
         self._started_at = 0.0
 
@@ -143,6 +144,7 @@ class Transfer:
                     await self.keep_alive(wire)
             self.is_whole = True
         finally:
+            self._is_between_events = self._framed == self._received.size
             self._sort(self.reader.close(), elapsed_ms(started_at))
 
     async def keep_alive(self, wire: WireFormat) -> None:
@@ -157,8 +159,10 @@ class Transfer:
 
     def release(self) -> None:
         """The calls have been judged, and may go."""
-        self._show(self._held, elapsed_ms(self._started_at))
-        self._held = []
+        if self._held:
+            self._ready.append(data := b"".join(self._held))
+            self._shown.add(data, elapsed_ms(self._started_at))
+            self._held = []
 
     @property
     def received(self) -> Response:
@@ -177,7 +181,7 @@ class Transfer:
     def takes_error_event(self) -> bool:
         """The app has a stream that is between two events."""
         is_framed = self._by_frame and not (self.problem and self._hold == "nothing")
-        is_between = is_framed or (self._decoder.is_identity and self._framed == self._received.size)
+        is_between = is_framed or (self._decoder.is_identity and self._is_between_events)
         return is_between and (self.reader.is_stream or not self._received.size)
 
     def ending_in(self, event: bytes) -> Response:
@@ -232,27 +236,26 @@ class Transfer:
                 self._ready += [*[frame.raw for frame in self.reader.close()], chunk]
             return
         self._received.add(decoded, at_ms)
-        frames = self.reader.feed(decoded)
-        if not self._by_frame:
-            self._framed += sum([len(frame.raw) for frame in frames])
-        self._sort(frames, at_ms)
+        self._sort(self.reader.feed(decoded), at_ms)
 
     def _sort(self, frames: list[Frame], at_ms: float) -> None:
         shown: list[bytes] = []
         for frame in frames:
-            if self.first_token_ms is None and frame.kind in ("content", "call"):
+            kind = frame.kind
+            if self.first_token_ms is None and kind in ("content", "call"):
                 self.first_token_ms = at_ms
-            if not self._by_frame or (self._hide_usage and frame.kind == "usage"):
+            if not self._by_frame:
+                self._framed += len(frame.raw)
+            elif kind == "usage" and self._hide_usage:
                 continue
-            if self._hold == "calls" and frame.kind in ("call", "unreadable"):
+            elif self._holding or (self._hold == "calls" and kind in ("call", "unreadable")):
                 self._holding = True
-            (self._held if self._holding else shown).append(frame.raw)
-        self._show(shown, at_ms)
-
-    def _show(self, frames: list[bytes], at_ms: float) -> None:
-        if frames:
-            self._ready.append(b"".join(frames))
-            self._shown.add(self._ready[-1], at_ms)
+                self._held.append(frame.raw)
+            else:
+                shown.append(frame.raw)
+        if shown:
+            self._ready.append(data := b"".join(shown))
+            self._shown.add(data, at_ms)
 
     async def _linger(self) -> None:
         if incoming := self._source.incoming:

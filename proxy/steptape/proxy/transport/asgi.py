@@ -1,7 +1,7 @@
 """ASGI's types, and small whole replies. The relay does without Starlette, which is slow to import."""
 
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
-from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 Scope = MutableMapping[str, Any]
@@ -11,17 +11,14 @@ Send = Callable[[Event], Awaitable[None]]
 ASGIApp = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 
-@lru_cache(maxsize=512)
-def _header_name(name: bytes) -> str:
-    return name.decode("latin-1").lower()
-
-
 def encode_headers(headers: Iterable[tuple[str, str]]) -> list[tuple[bytes, bytes]]:
     return [(name.encode("latin-1"), value.encode("latin-1", "replace")) for name, value in headers]
 
 
 def decode_headers(headers: Iterable[tuple[bytes, bytes]]) -> tuple[tuple[str, str], ...]:
-    return tuple([(_header_name(name), value.decode("latin-1")) for name, value in headers])
+    """Names in lower case. No header holds a line break, so they can all be decoded in one call."""
+    texts = b"\n".join(chain.from_iterable(headers)).decode("latin-1").split("\n")
+    return tuple(zip(map(str.lower, texts[::2]), texts[1::2], strict=False))
 
 
 async def respond(send: Send, status: int, headers: Iterable[tuple[str, str]], body: bytes = b"") -> None:

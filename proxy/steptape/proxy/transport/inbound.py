@@ -5,6 +5,9 @@ import re
 import time
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import compress
+from operator import itemgetter
+from typing import NamedTuple
 from urllib.parse import unquote, urljoin
 
 from msgspec import Struct, field
@@ -46,10 +49,37 @@ _KEPT = re.compile(
 )
 _SIGNED_BY = re.compile(r"AWS4-\S+ Credential=([^/]+)")
 _PREFIXES = re.compile(r"(?:/k/(?P<token>[^/]*))?(?:/s/(?P<session>[^/]*)|/r/(?P<replay>[^/]*))?(?P<rest>.*)")
-_is_kept = lru_cache(maxsize=512)(lambda name: _KEPT.fullmatch(name) is not None)
-_is_forwarded = lru_cache(maxsize=512)(
-    lambda name: name not in _NOT_FORWARDED and not name.startswith("x-steptape-")
-)
+_name_of = itemgetter(0)
+
+
+class _Sorting(NamedTuple):
+    """For each of a request's headers, in order, whether it is of each kind."""
+
+    is_kept: list[bool]
+    is_forwarded: list[bool]
+    is_credential: list[bool]
+    edited: list[int]
+    """Among the forwarded ones, the places of those that do not go as they came."""
+
+
+@lru_cache(maxsize=128)
+def _sorting(names: tuple[str, ...]) -> _Sorting:
+    """An SDK sends the same names each time."""
+    is_forwarded = [name not in _NOT_FORWARDED and not name.startswith("x-steptape-") for name in names]
+    return _Sorting(
+        [_KEPT.fullmatch(name) is not None for name in names],
+        is_forwarded,
+        list(map(is_credential_name, names)),
+        [
+            at
+            for at, name in enumerate(compress(names, is_forwarded))
+            if name in ("accept-encoding", "cookie")
+        ],
+    )
+
+
+def _sorting_of(headers: Headers) -> _Sorting:
+    return _sorting(tuple(map(_name_of, headers)))
 
 
 class Route(Struct, frozen=True):
@@ -66,16 +96,19 @@ def split_route(raw_path: str) -> Route:
     match = _PREFIXES.match(raw_path)
     assert match  # every part is optional
     first, slash, path = match["rest"].removeprefix("/").partition("/")
-    token, session, replay = (unquote(value) if value else None for value in match.group(1, 2, 3))
-    path = slash + path
+    token, session, replay, path = *match.group(1, 2, 3), slash + path
+    token, session, replay = (
+        unquote(token) if token else None,
+        unquote(session) if session else None,
+        unquote(replay) if replay else None,
+    )
     return Route(token, session, replay, behind_vertex_alias(path) if first == VERTEX_ALIAS else first, path)
 
 
 def credentials_sent(headers: Headers, path: str, token: str | None) -> list[str | Secret]:
     found: list[str | Secret] = [token] if token else []
-    for name, value in headers:
-        if is_credential_name(name):
-            found += credentials_in_header(name, value)
+    for name, value in compress(headers, _sorting_of(headers).is_credential):
+        found += credentials_in_header(name, value)
     if "?" in path:
         found += secrets_in_url(path[path.index("?") :])
     return found
@@ -114,8 +147,9 @@ class Inbound(Struct, frozen=True, kw_only=True):
         return unquote(self.path.partition("?")[0])
 
     def key_hash(self) -> str:
-        keys = [value for name in _KEY_HEADERS if (value := self.header.get(name))]
-        key = keys[0] if keys else next(self._query_credentials(), "")
+        key = next(filter(None, map(self.header.get, _KEY_HEADERS)), "") or next(
+            self._query_credentials(), ""
+        )
         key = key or key_in_subprotocol(self.header.get("sec-websocket-protocol", "")) or ""
         if signed_by := _SIGNED_BY.match(key):
             key = signed_by[1]
@@ -125,11 +159,13 @@ class Inbound(Struct, frozen=True, kw_only=True):
         return credentials_sent(self.headers, self.path, self.token)
 
     def forwarded_headers(self) -> list[tuple[str, str]]:
-        forwarded = [pair for pair in self.headers if _is_forwarded(pair[0])]
-        for at, (name, value) in enumerate(forwarded):
+        sorting = _sorting_of(self.headers)
+        forwarded = list(compress(self.headers, sorting.is_forwarded))
+        for at in sorting.edited:
+            name, value = forwarded[at]
             if name == "accept-encoding":
                 forwarded[at] = name, readable_only(value)
-            elif name == "cookie":
+            else:
                 others = [pair for pair in value.split(";") if f"{TOKEN_COOKIE}=" not in pair]
                 forwarded[at] = name, ";".join(others).strip()
         if token := self.token:
@@ -146,7 +182,7 @@ class Inbound(Struct, frozen=True, kw_only=True):
         return "../" * path.count("/") + self.upstream_name + target.removeprefix(base)
 
     def kept_headers(self) -> Headers:
-        return tuple([pair for pair in self.headers if _is_kept(pair[0])])
+        return tuple(compress(self.headers, _sorting_of(self.headers).is_kept))
 
     def kept_path(self) -> str:
         path, _, query = self.path.partition("?")

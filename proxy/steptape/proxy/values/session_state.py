@@ -15,6 +15,8 @@ from steptape.tracer.masking.redactor import MASK
 
 _REFUSALS_KEPT = 16
 
+_NO_LIMIT = Limit()
+
 
 class ExperimentMark(Struct, frozen=True):
     """What each session of an experiment carries."""
@@ -64,9 +66,12 @@ class SessionState(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return bool(self.raised) or self.operator_limit != Limit()
 
     @property
+    def has_limit(self) -> bool:
+        return bool(self.raised) or not self.operator_limit == self.run_limit == _NO_LIMIT
+
+    @property
     def is_restricted(self) -> bool:
-        has_limit = self.has_operator_limit or self.run_limit != Limit()
-        return self.is_stopped or has_limit or self.is_replay or bool(self.upstreams)
+        return self.is_stopped or self.has_limit or self.is_replay or bool(self.upstreams)
 
     def check_stop(self, session_id: str) -> None:
         if self.stopped_by:

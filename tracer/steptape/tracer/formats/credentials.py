@@ -49,6 +49,8 @@ _NOT_SETTINGS = frozenset(
         "metadata",
     ]
 )
+_OWN_TOOL = _NOT_SETTINGS | {"type", "name", "description", "strict"}
+"""The fields of a tool that the app defines, of which a request may have hundreds."""
 
 
 def credentials_in_header(name: str, value: str) -> Iterator[str]:
@@ -76,7 +78,7 @@ def credentials_in(document: Any) -> list[str | Secret]:
 def _collect(value: Any, found: list[str | Secret], depth: int, *, is_mcp: bool) -> None:
     if type(value) is list and depth:
         for item in value:
-            if type(item) in (dict, list):
+            if type(item) is list or (type(item) is dict and not _OWN_TOOL.issuperset(item)):
                 _collect(item, found, depth - 1, is_mcp=is_mcp)
     elif type(value) is dict and depth:
         for key, item in value.items():

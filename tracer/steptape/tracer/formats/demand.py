@@ -1,6 +1,7 @@
 """What a request asks for besides its text, where that can add to its bill. A misshapen field is absent."""
 
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
@@ -15,6 +16,13 @@ from steptape.tracer.formats.values import count, label, mapping
 _TIER_HEADERS = ("x-amzn-bedrock-service-tier", "x-vertex-ai-llm-shared-request-type")
 _NO_DEARER = ("auto", "default", "standard", "standard_only", "flex", "batch")
 _MOST_FALLBACKS = 10
+_ONLY_TEXT = frozenset(
+    {"model", "messages", "input", "system", "instructions", "tools", "tool_choice", "parallel_tool_calls"}
+    | {"stream", "stream_options", "max_tokens", "max_completion_tokens", "max_output_tokens", "temperature"}
+    | {"top_p", "stop", "response_format", "reasoning_effort", "thinking", "user", "metadata", "store"}
+)
+"""A request with no other field needs no closer look."""
+_is_hosted = attrgetter("by_provider")
 
 
 class HostedTool(Struct, frozen=True):
@@ -34,24 +42,32 @@ class OtherModel(Struct, frozen=True):
 
 
 class Demand(Struct, frozen=True, kw_only=True):
-    choices: int
+    choices: int = 1
     """How many answers it asks for, each up to its output cap."""
-    hosted_tools: tuple[HostedTool, ...]
-    max_hosted_uses: int | None
+    hosted_tools: tuple[HostedTool, ...] = ()
+    max_hosted_uses: int | None = None
     """Of all those tools together."""
-    other_models: tuple[OtherModel, ...]
-    stored_inputs: tuple[Any, ...]
+    other_models: tuple[OtherModel, ...] = ()
+    stored_inputs: tuple[Any, ...] = ()
     """What names each earlier reply, prompt or cache that it takes from the provider."""
     parameters_size: int
     """In bytes. Some are input too: an output schema, a suffix, or a stored prompt's variables."""
-    terms: Terms
+    terms: Terms = Terms()
     """Only those that cost more than the standard ones."""
 
 
 def demand_of(request: Request, document: Any, headers: Mapping[str, str]) -> Demand:
     fields, parameters = mapping(document), request.parameters
+    hosted = [(tool.name, _settings(tool)) for tool in filter(_is_hosted, request.tools)]
+    size = len(jsontext.dumps(parameters)) if parameters else 0
+    is_stored = request.continues or request.resumes or ":prompt/" in (request.model or "")
+    if (
+        not (hosted or is_stored)
+        and _ONLY_TEXT.issuperset(fields)
+        and headers.keys().isdisjoint(_TIER_HEADERS)
+    ):
+        return Demand(parameters_size=size)
     choices = parameters.get("n") or mapping(parameters.get("generationConfig")).get("candidateCount")
-    hosted = [(tool.name, _settings(tool)) for tool in request.tools if tool.by_provider]
     advisors = [_other_model(it, name) for name, it in hosted if name == "advisor"]
     return Demand(
         choices=count(choices) or 1,
@@ -59,7 +75,7 @@ def demand_of(request: Request, document: Any, headers: Mapping[str, str]) -> De
         max_hosted_uses=count(parameters.get("max_tool_calls")),
         other_models=(*advisors, *_fallbacks(fields)),
         stored_inputs=_stored_inputs(request),
-        parameters_size=len(jsontext.dumps(parameters)) if parameters else 0,
+        parameters_size=size,
         terms=Terms(
             tier=_tier(fields, headers),
             speed="fast" if fields.get("speed") == "fast" else None,

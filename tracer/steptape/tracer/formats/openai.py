@@ -30,6 +30,8 @@ _DEPLOYMENT = re.compile(r"(?<=/deployments/)[^/]+")
 
 def read_content(content: Any) -> list[Part]:
     """A message's or result's content, whether it is a string or blocks."""
+    if type(content) is str:
+        return [Text(content)] if content else []
     if type(content) is not list:
         return [Text(text)] if (text := json_text(content)) else []
     return [part for block in content if (part := _read_block(block))]
@@ -59,7 +61,10 @@ def _read_media(fields: Document) -> Media:
 
 
 def declared_tool(spec: Document, namespace: str | None = None) -> Tool:
-    return Tool(string(spec["name"]), string(spec.get("description")), spec.get("parameters"), namespace)
+    name, description = spec["name"], spec.get("description")
+    if not type(name) is type(description) is str:
+        name, description = string(name), string(description)
+    return Tool(name, description, spec.get("parameters"), namespace)
 
 
 def split_system(messages: Sequence[Message], first: str = "") -> tuple[str, tuple[Message, ...]]:

@@ -145,7 +145,7 @@ class Reader(ABC):
 def kind_of(message: Message) -> FrameKind:
     if message.calls:
         return "call"
-    return "content" if any(type(part) in (Text, Reasoning) for part in message.parts) else "other"
+    return "other" if {Text, Reasoning}.isdisjoint(map(type, message.parts)) else "content"
 
 
 def unlisted(candidates: Iterable[ToolCall], listed: Iterable[ToolCall]) -> tuple[ToolCall, ...]:

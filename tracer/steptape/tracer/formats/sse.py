@@ -47,6 +47,8 @@ class Framer:
 
     def sniff(self, chunk: bytes) -> bool | None:
         """By the first bytes, since content-type can lie."""
+        if not self._head and chunk[:1] == b"{":
+            return False
         head = self._head = (self._head + chunk).lstrip(BOM_UTF8 + b" \t\r\n")[:6]
         if head.startswith(_OPENINGS):
             return True

@@ -1,6 +1,7 @@
 """Prices a bill. A configured price comes first, then the cost that the provider reports, then the list."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from steptape.tracer.bill import Bill, Counts, Item, MediaOrder, Terms
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 
 _MAX_NAME_CHARS = 256
 _STANDARD = Terms()
-_TOKENS = Item(None, {"input_tokens": 1, "output_tokens": 1})
 
 
 class Pricer:
@@ -31,14 +31,15 @@ class Pricer:
     def use(self, providers: "Sequence[types.Provider] | None") -> None:
         """Go by this list from now on, or by the bundled one. Nothing is kept of the last."""
         self._catalog = Catalog(self._configured, providers)
+        self._for_call = lru_cache(1024)(self._tariffs_for_call)
 
     def quote(self, model: str, provider: Provider, at: float) -> Quote | None:
-        tariff = self._tariff([model], provider, at, _STANDARD)
-        return tariff.quote if tariff else None
+        tariffs = self._for_call((_usable(model),), provider, at // 60, _STANDARD)
+        return tariffs[0].quote if tariffs else None
 
     def counts_tokens(self, model: str | None, provider: Provider, at: float) -> bool:
         """Whether tokens alone are enough to price a call to it."""
-        return self._measured(_TOKENS, [model], provider, at) is not None
+        return self._for_tokens((_usable(model),), provider, at) is not None
 
     def cost(
         self,
@@ -50,8 +51,8 @@ class Pricer:
         at: float,
     ) -> float | None:
         """USD for tokens alone, at the standard rates. None if the model has no known price."""
-        cost = self.price(Bill((Item(usage),)), [model, requested_model], provider, at)
-        return cost.usd if cost else None
+        tariff = self._for_tokens((_usable(model), _usable(requested_model)), provider, at)
+        return tariff.charge(_counts(usage, {})) if tariff else None
 
     def ceiling(self, order: MediaOrder, model: str | None, provider: Provider, at: float) -> float | None:
         """The most that an image or audio call should cost. None if the model has no known price."""
@@ -82,13 +83,30 @@ class Pricer:
         self, item: Item, names: Sequence[str | None], provider: Provider, at: float
     ) -> tuple[Tariff, Counts, bool] | None:
         """The first price in a unit that the item counts, those counts, and whether they are a guess."""
-        counts = _counts(item)
-        for tariff in self._tariffs(item, names, provider, at):
+        counts = _counts(item.usage, item.counts) if item.usage else item.counts
+        tariffs: Iterable[Tariff | None]
+        if item.model or item.is_share or item.stand_in or item.also_known_as:
+            tariffs = self._tariffs(item, names, provider, at)
+        else:
+            tariffs = self._for_call(tuple(map(_usable, names)), provider, at // 60, item.terms)
+        for tariff in tariffs:
             if tariff and tariff.measures(counts):
                 return tariff, counts, False
             if tariff and tariff.measures(item.guess):
                 return tariff, {**item.guess, **counts}, True
         return None
+
+    def _for_tokens(self, names: tuple[str | None, ...], provider: Provider, at: float) -> Tariff | None:
+        for tariff in self._for_call(names, provider, at // 60, _STANDARD):
+            if tariff.measures_tokens:
+                return tariff
+        return None
+
+    def _tariffs_for_call(
+        self, names: tuple[str | None, ...], provider: Provider, minute: float, terms: Terms
+    ) -> list[Tariff]:
+        """For an item that names no model of its own. A call asks for these several times."""
+        return list(filter(None, self._tariffs(Item(terms=terms), names, provider, minute * 60)))
 
     def _tariffs(
         self, item: Item, names: Sequence[str | None], provider: Provider, at: float
@@ -106,18 +124,19 @@ class Pricer:
     def _tariff(
         self, names: Sequence[str | None], provider: Provider, at: float, terms: Terms
     ) -> Tariff | None:
-        usable = tuple([name for name in names if name and len(name) <= _MAX_NAME_CHARS])
-        return self._catalog.tariff(usable, provider, int(at // 60), terms)
+        return self._catalog.tariff(tuple(filter(None, map(_usable, names))), provider, int(at // 60), terms)
 
 
-def _counts(item: Item) -> Counts:
-    if not (usage := item.usage):
-        return item.counts
+def _usable(name: str | None) -> str | None:
+    return name if name and len(name) <= _MAX_NAME_CHARS else None
+
+
+def _counts(usage: Usage, others: Counts) -> Counts:
     return {
         "input_tokens": usage.input_tokens or 0,
         "output_tokens": usage.output_tokens or 0,
         "cache_read_tokens": usage.cache_read_tokens or 0,
         "cache_write_tokens": usage.cache_write_tokens or 0,
         "output_reasoning_tokens": usage.reasoning_tokens or 0,
-        **item.counts,
+        **others,
     }

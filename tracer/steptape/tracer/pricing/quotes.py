@@ -75,6 +75,7 @@ class Tariff:
         tiers = [(-1, quote.rates), *quote.tiers]
         self._tiers = [(start, _lines(rates, quote.bounds)) for start, rates in reversed(tiers)]
         self._measures = {unit.name for unit in _priced(quote.rates) if not unit.is_fee}
+        self.measures_tokens = self.measures({"input_tokens": 1, "output_tokens": 1})
 
     def measures(self, counts: Counts) -> bool:
         """Whether the counts have a unit that this model is priced by, fees aside."""
@@ -83,7 +84,10 @@ class Tariff:
     def charge(self, counts: Counts) -> float:
         """Each thing that was used costs the narrowest rate that it has."""
         size, left, usd = counts.get("input_tokens", 0), {**counts, "requests": 1}, 0.0
-        for line in next(lines for start, lines in self._tiers if size > start):
+        lines = self._tiers[-1][1]
+        if len(self._tiers) > 1:
+            lines = next(lines for start, lines in self._tiers if size > start)
+        for line in lines:
             if (used := left.get(line.unit, 0)) > 0:
                 usd += min(max(used, line.least), line.most) * line.usd
                 for broader in line.within:

@@ -1,6 +1,7 @@
 """Chat Completions and Responses, with the fields that compatible providers add."""
 
 from collections import Counter
+from itertools import compress
 
 from msgspec.structs import replace
 
@@ -22,15 +23,44 @@ _XAI_CALLS = {f"{kind}s": unit for kind, unit in _HOSTED_CALLS.items()}
 _FREE_ACTIONS = ("open_page", "find_in_page", "find")
 _GROQ_TOOLS = dict.fromkeys(("search", "browser_search", "browser.search"), "web_searches")
 _GROQ_TOOLS |= dict.fromkeys(("visit", "browser.open"), "page_visits")
+_IN_USAGE = frozenset(
+    {"prompt_tokens", "completion_tokens", "total_tokens", "cached_tokens", "reasoning_tokens"}
+)
+_DETAILS = ("prompt_tokens_details", "completion_tokens_details")
 _DEAREST_IMAGE_MODEL = "gpt-image-1"
 
 
 def chat_items(usage: Usage | None, reply: Document, request: Document) -> list[Item]:
     reported = mapping(reply.get("usage"))
+    ran, images = _tools_run(reply)
+    counts: dict[str, float] = {}
+    if ran or images or not _is_only_text(reported):
+        counts = _chat_counts(reported, Counter(ran), images)
+        if "cache_write_12h_tokens" not in counts and at(request, "prompt_cache_options", "ttl") == "12h":
+            written = at(reported, "prompt_tokens_details", "cache_write_tokens")
+            counts |= counted(cache_write_12h_tokens=written)
+    tier = word(reply.get("service_tier") or reported.get("service_tier"))
+    engine = word(at(_tool("web_search", {}, request), "web_search", "search_engine")) if ran else None
+    own = Item(usage, counts, Terms(tier=tier, search_engine=engine))
+    breakdown = "usage_breakdown" in reply and objects(at(reply, "usage_breakdown", "models"))
+    return _shared_out(own, breakdown) if breakdown else [own]
+
+
+def _is_only_text(reported: Document) -> bool:
+    """Whether `Usage` has all that it counts, as for nearly every reply."""
+    for name, value in reported.items():
+        if name not in _IN_USAGE and value:
+            if name not in _DETAILS or type(value) is not dict:
+                return False
+            if not _IN_USAGE.issuperset(compress(value, value.values())):
+                return False
+    return True
+
+
+def _chat_counts(reported: Document, ran: Counter[str], images: int) -> dict[str, float]:
     sent = mapping(reported.get("prompt_tokens_details"))
     written = mapping(reported.get("completion_tokens_details"))
-    ran = _tools_run(reply)
-    counts = counted(
+    return counted(
         input_audio_tokens=sent.get("audio_tokens"),
         input_image_tokens=sent.get("image_tokens"),
         input_video_tokens=sent.get("video_tokens"),
@@ -41,18 +71,9 @@ def chat_items(usage: Usage | None, reply: Document, request: Document) -> list[
         cache_write_12h_tokens=at(sent, "cache_write_tokens_details", "ttl_12h_tokens"),
         web_searches=_reported_searches(reported) or ran["web_searches"],
         page_visits=ran["page_visits"],
-        output_images=sum(
-            [len(objects(at(it, "message", "images"))) for it in objects(reply.get("choices"))]
-        ),
+        output_images=images,
         **media.audio_seconds(reported.get("prompt_audio_seconds")),
     )
-    if "cache_write_12h_tokens" not in counts and at(request, "prompt_cache_options", "ttl") == "12h":
-        counts |= counted(cache_write_12h_tokens=sent.get("cache_write_tokens"))
-    tier = word(reply.get("service_tier") or reported.get("service_tier"))
-    engine = at(_tool("web_search", {}, request), "web_search", "search_engine") if ran else None
-    own = Item(usage, counts, Terms(tier=tier, search_engine=word(engine)))
-    breakdown = objects(at(reply, "usage_breakdown", "models"))
-    return _shared_out(own, breakdown) if breakdown else [own]
 
 
 def _shared_out(whole: Item, breakdown: list[Document]) -> list[Item]:
@@ -97,17 +118,21 @@ def _reported_searches(usage: Document) -> float | None:
     )
 
 
-def _tools_run(reply: Document) -> Counter[str]:
-    """Groq lists the tools that it ran, Zhipu gives its results, and Moonshot's search looks like a call."""
-    ran = ["web_searches"] if reply.get("web_search") else []
+def _tools_run(reply: Document) -> tuple[list[str], int]:
+    """With the number of images drawn.
+
+    Groq lists the tools that it ran, Zhipu gives its results, and Moonshot's search looks like a call.
+    """
+    ran, images = ["web_searches"] if reply.get("web_search") else [], 0
     for choice in objects(reply.get("choices")):
         message = mapping(choice.get("message"))
-        for tool in objects(message.get("executed_tools")):
+        images += len(objects(message["images"])) if "images" in message else 0
+        for tool in objects(message["executed_tools"]) if "executed_tools" in message else ():
             ran.append(_GROQ_TOOLS.get(str(tool.get("name"))) or _GROQ_TOOLS.get(str(tool.get("type")), ""))
         for call in objects(message.get("tool_calls")):
-            if at(call, "function", "name") == "$web_search":
+            if mapping(call.get("function")).get("name") == "$web_search":
                 ran.append("web_searches")
-    return Counter(ran)
+    return ran, images
 
 
 def _hosted_calls(hosted: list[Document], reply: Document, usage: Document) -> dict[str, float | None]:

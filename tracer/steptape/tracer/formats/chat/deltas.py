@@ -94,6 +94,25 @@ class Choice:
             self.finish_reason = label(reason)
         return kind
 
+    def add_fragment(self, delta: Any) -> FrameKind | None:
+        """What `add` would do with a delta of text alone, or of arguments alone. None for any other."""
+        if type(delta) is not dict or len(delta) != 1:
+            return None
+        [(field, value)] = delta.items()
+        if type(value) is str and value and field in self._texts:
+            self._texts[field].append(value)
+            return "content"
+        if field != "tool_calls" or type(value) is not list or len(value) != 1 or len(piece := value[0]) != 2:
+            return None
+        call, function = self._open.get(piece.get("index")), piece.get("function")
+        if call is None or "index" not in piece or type(function) is not dict or len(function) != 1:
+            return None
+        if type(text := function.get("arguments")) is not str or not text:
+            return None
+        self._open[None] = self._open[piece["index"], None] = call
+        call.fragments.append(text)
+        return "call"
+
     def _add_field(self, field: str, value: Any) -> FrameKind:
         if field == "tool_calls":
             for delta in array(value):

@@ -26,6 +26,8 @@ class ChatReader(Reader):
     def _read_event(self, event: Document, name: bytes, data: bytes) -> FrameKind:
         if not self._named:
             self._read_head(event)
+        elif kind := self._read_fragment(event):
+            return kind
         if (choices := event.get("choices")) is None:
             self._expect(not {"candidates", "content_block", "item", "response"} & event.keys())
         elif b'"arguments"' in data and _has_object_arguments(choices):
@@ -38,6 +40,17 @@ class ChatReader(Reader):
         self._add_usage(event)
         only_usage = not choices or (finished and not any(choice.get("finish_reason") for choice in choices))
         return "usage" if kind == "other" and only_usage and not self._error else kind
+
+    def _read_fragment(self, event: Document) -> FrameKind | None:
+        """Nearly every event only adds to the text, or to the arguments of a call. None for any other."""
+        choices = event.get("choices")
+        if type(choices) is not list or len(choices) != 1 or event.get("usage") or "x_groq" in event:
+            return None
+        choice = choices[0]
+        state = self._choices.get(choice.get("index"))
+        if state is None or state.finish_reason or choice.get("finish_reason") or "message" in choice:
+            return None
+        return state.add_fragment(choice.get("delta"))
 
     def _read_head(self, event: Document) -> None:
         """Azure's first chunk has a blank id and model, and Groq's id changes on the way."""

@@ -28,7 +28,7 @@ _NOT_PARAMETERS = openai.NOT_PARAMETERS | {"messages", "functions"}
 
 @shaped_as("a Chat Completions request")
 def parse_request(path: str, document: Any) -> Request:
-    system, messages = openai.split_system([_read_message(m) for m in array(required(document, "messages"))])
+    system, messages = openai.split_system(list(map(_read_message, array(required(document, "messages")))))
     return Request(
         model=openai.read_model(path, document),
         system=system,
@@ -43,16 +43,16 @@ def parse_request(path: str, document: Any) -> Request:
 
 
 def _read_message(message: Document) -> Message:
+    """A history is read whole at each step, so the usual shapes come first, and call no helper."""
     role, content = message.get("role"), message.get("content")
     if role == "assistant":
         return read_assistant(message)
-    name = label(message.get("name"))
+    call_id, name = message.get("tool_call_id"), label(message["name"]) if "name" in message else None
     if role not in RESULT_ROLES:
         parts = tuple(openai.read_content(content))
         return Message("system" if role in openai.SYSTEM_ROLES else "user", parts, name)
-    call_id = label(message.get("tool_call_id"))
-    if type(content) is str:
-        return Message("user", (ToolResult(call_id, name, content),))
+    if type(content) is type(call_id) is str:
+        return Message("user", (ToolResult(call_id or None, name, content),))
     return Message("user", (tool_result(call_id, name, openai.read_content(content)),))
 
 
@@ -89,7 +89,10 @@ def _read_call(call: Document) -> ToolCall:
         kind = string(call.get("type"))
         body = mapping(call.get(kind)) or call
         function = {"name": body.get("name") or kind, "arguments": body.get("arguments", body)}
-    return ToolCall(label(call.get("id")), string(function.get("name")), arguments(function.get("arguments")))
+    call_id, name, text = call.get("id"), function.get("name"), function.get("arguments")
+    if type(call_id) is type(name) is type(text) is str:
+        return ToolCall(call_id or None, name, text or "{}")
+    return ToolCall(label(call_id), string(name), arguments(text))
 
 
 def _read_audio(audio: Document) -> list[Part]:
@@ -104,15 +107,18 @@ def _read_executed(tool: Document) -> list[Part]:
 
 
 def _read_tools(document: Document) -> tuple[Tool, ...]:
-    tools = [_read_tool(tool) for tool in array(document.get("tools"))]
-    tools += [openai.declared_tool(function) for function in array(document.get("functions"))]
+    tools = [
+        openai.declared_tool(declared) if (declared := tool.get("function")) else _read_other_tool(tool)
+        for tool in array(document.get("tools"))
+    ]
+    tools += map(openai.declared_tool, array(document.get("functions")))
     if document.get("web_search_options") is not None:
         tools.append(Tool("web_search", by_provider=True))
     return tuple(tools)
 
 
-def _read_tool(tool: Document) -> Tool:
-    if declared := tool.get("function") or tool.get("custom"):
+def _read_other_tool(tool: Document) -> Tool:
+    if declared := tool.get("custom"):
         return openai.declared_tool(declared)
     if "name" in tool:
         return openai.declared_tool(tool)

@@ -97,16 +97,71 @@ def test_files_and_nested_queries_are_out_of_reach(store, tmp_path):
     assert file.read_text() == "a\n1\n"
 
 
-def test_rows_bytes_and_time_are_bounded(store, monkeypatch):
+def test_rows_and_time_are_bounded(store, monkeypatch):
     series = "FROM generate_series(1, {}) AS t(n)".format
     assert not store.query(f"SELECT n {series(sandbox.MAX_ROWS)}").truncated
     many = store.query(f"SELECT n {series(sandbox.MAX_ROWS + 1)}")
     assert (len(many.rows), many.truncated) == (sandbox.MAX_ROWS, True)
-    monkeypatch.setattr(sandbox, "MAX_BYTES", 2500)
-    assert len(store.query(f"SELECT repeat('x', 1000) {series(10)}").rows) == 3
     monkeypatch.setattr(sandbox, "QUERY_SECONDS", 0.2)
     with pytest.raises(InputError, match=r"stopped after 0\.2 seconds"):
         store.query(f"SELECT sum(n * m) {series(100_000)}, generate_series(1, 100000) AS u(m)")
+
+
+def test_an_answer_keeps_its_names_types_and_order(store):
+    answer = store.query(
+        "SELECT n AS a, -n AS a, ARRAY[n] AS size, NULL AS c0 FROM generate_series(1, 5000) t(n) ORDER BY 2"
+    )
+    assert answer.columns == ["a", "a", "size", "c0"]
+    assert answer.rows == [[n, -n, [n], None] for n in range(5000, 0, -1)]
+
+
+def test_too_large_an_answer_is_refused_and_never_fetched(store, monkeypatch):
+    monkeypatch.setattr(sandbox, "MAX_BYTES", 2**20)
+    monkeypatch.setattr(sandbox, "MAX_ROW_BYTES", 2**17)
+    texts = "SELECT repeat('x', 100000) FROM generate_series(1, {}) AS t(n)".format
+    assert len(store.query(texts(10)).rows) == 10
+    with pytest.raises(InputError, match="The answer is larger than 1 MB"):
+        store.query(texts(200))
+    one_cell = f"SELECT string_agg(a, '') FROM ({texts(30)}) AS texts(a)"
+    with pytest.raises(InputError, match=r"Row 1 of the answer is larger than 0\.125 MB"):
+        store.query(one_cell)
+    for sql, fetched in (texts(200), 10), (one_cell, 0):
+        with store.database.sandbox(sql, 10) as result:
+            assert sum(row[0] is not None for row in result.rows) == fetched
+
+
+def test_a_gigabyte_of_text_is_refused(store):
+    with pytest.raises(InputError, match=r"at most 100,000 characters|larger than 64 MB"):
+        store.query("SELECT repeat('x', 4000000) FROM generate_series(1, 256) AS t(n)")
+
+
+def test_duckdb_refuses_what_would_fill_the_proxys_memory(opened, monkeypatch):
+    store = opened()
+    day, next_day = "DATE '2026-01-01'", "DATE '2026-01-02'"
+    for value in (
+        *(
+            "'x'.repeat(200000)",
+            "main.repeat('x', 200000)",
+            "lpad('x', 200000, 'y')",
+            "list_resize([1], 20000)",
+        ),
+        *("range(20000)", "generate_series(0, -20000, -1)", f"range({day}, {next_day}, INTERVAL 1 SECOND)"),
+    ):
+        with pytest.raises(
+            InputError, match=r"a value of at most [\d,]+ \w+ with repeat, range, lpad or the like.$"
+        ):
+            store.query(f"SELECT {value}")
+    with pytest.raises(InputError, match="not allowed"):
+        store.query("SELECT system.main.repeat('x', 200000)")
+    small = (
+        f"SELECT range(1, 3), rpad('x', 2, 'y'), len(range({day}, {next_day}, INTERVAL 1 HOUR)), [1]::INT[1]"
+    )
+    assert store.query(f"{small} FROM range(20000) LIMIT 1").rows == [[[1, 2], "xy", 24, [1]]]
+    assert store.query("DESCRIBE steps; -- why?").rows[0][:2] == ["id", "VARCHAR"]
+    monkeypatch.setattr(sandbox, "QUERY_BYTES", 32 * 2**20)
+    with pytest.raises(InputError, match="needs over 32 MB of memory"):
+        store.query("SELECT length(string_agg(repeat('x', 1000), '')) FROM range(900000)")
+    assert store.query("SELECT count(*) FROM steps").rows == [[0]]
 
 
 def test_our_own_sql_takes_parameters(store):

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Response
 from fastapi.responses import FileResponse
-from msgspec.structs import asdict
 
-from steptape.proxy.api.common import Admin, Body, TheServices, Viewer, json_reply
+from steptape.proxy.api.common import Admin, Body, TheServices, Viewer
+from steptape.tracer.jsontext import dumps_exact
 
 router = APIRouter(prefix="/api", tags=["Store"])
 
@@ -40,10 +40,13 @@ class Sql(Body):
 @router.post("/sql")
 def run_sql(_: Viewer, services: TheServices, body: Sql, _analysed: Analysed) -> Response:
     """One read-only statement on the views. Gives `{"columns", "rows"}`, and `"truncated"` if cut short."""
-    answer = asdict(services.store.query(body.sql))
-    if not answer["truncated"]:
-        del answer["truncated"]
-    return json_reply(answer)
+    answer = services.store.query(body.sql)
+    # Row by row, as one call for all of them would hold up every stream.
+    parts = [b'{"columns":', dumps_exact(answer.columns), b',"rows":[']
+    for number, row in enumerate(answer.rows):
+        parts += b"," if number else b"", dumps_exact(row)
+    parts.append(b'],"truncated":true}' if answer.truncated else b"]}")
+    return Response(b"".join(parts), media_type="application/json")
 
 
 @router.get("/views/{view}")

@@ -60,7 +60,7 @@ class Database(Protocol):
         """With `alone`, no other write runs meanwhile, in any process."""
 
     def sandbox(self, sql: str, seconds: float) -> AbstractContextManager[Result]:
-        """Run a user's query, if it only reads the public views."""
+        """Run a user's query, if it only reads the public views. Its rows are `sandbox.measured`."""
 
     def ready_for_upgrade(self) -> None:
         """Called before the tables of an older version are altered."""

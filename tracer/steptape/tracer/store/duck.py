@@ -13,6 +13,7 @@ from typing import Any
 import duckdb
 
 from steptape.tracer.errors import ConflictError, SteptapeError, UnavailableError
+from steptape.tracer.store import duck_memory
 from steptape.tracer.store.base import Dialect
 from steptape.tracer.store.database import (
     READ_SECONDS,
@@ -25,7 +26,7 @@ from steptape.tracer.store.database import (
     bindable,
 )
 from steptape.tracer.store.duck_sandbox import check_query
-from steptape.tracer.store.sandbox import too_slow
+from steptape.tracer.store.sandbox import measured, too_slow
 
 logger = logging.getLogger(__name__)
 
@@ -65,21 +66,21 @@ def _unavailable(message: str) -> UnavailableError:
 
 class _Transaction:
     def __init__(self, cursor: duckdb.DuckDBPyConnection) -> None:
-        self._cursor = cursor
+        self.cursor = cursor
 
     def execute(self, sql: str, parameters: Row = ()) -> list[Any]:
-        return self._cursor.execute(sql, bindable(parameters)).fetchall()
+        return self.cursor.execute(sql, bindable(parameters)).fetchall()
 
     def stream(self, sql: str, parameters: Row = ()) -> Result:
-        self._cursor.execute(sql, bindable(parameters))
-        return Result([column[0] for column in self._cursor.description], self._rows())
+        self.cursor.execute(sql, bindable(parameters))
+        return Result([column[0] for column in self.cursor.description], self._rows())
 
     def insert(self, table: str, columns: Sequence[str], rows: Iterable[Row]) -> None:
-        with self._cursor.appender(f"internal.{table}", columns=list(columns)) as appender:
+        with self.cursor.appender(f"internal.{table}", columns=list(columns)) as appender:
             appender.append_rows(rows)
 
     def _rows(self) -> Iterator[Row]:
-        while rows := self._cursor.fetchmany(_FETCH_ROWS):
+        while rows := self.cursor.fetchmany(_FETCH_ROWS):
             yield from rows
 
 
@@ -98,7 +99,7 @@ class DuckDatabase:
         self.writes = 0
 
     @contextmanager
-    def read(self, seconds: float | None = READ_SECONDS) -> Iterator[Transaction]:
+    def read(self, seconds: float | None = READ_SECONDS) -> Iterator[_Transaction]:
         started = time.monotonic()
         with self._cursor() as cursor:
             cursor.execute(f"SET max_execution_time = {int((seconds or 0) * 1000)}; BEGIN READ ONLY")
@@ -126,9 +127,17 @@ class DuckDatabase:
 
     @contextmanager
     def sandbox(self, sql: str, seconds: float) -> Iterator[Result]:
-        with self.read(seconds) as transaction:
-            check_query(transaction, sql)
-            yield transaction.stream(sql)
+        with (
+            self.read(seconds) as transaction,
+            duck_memory.bounded(transaction.cursor, check_query(transaction, sql)),
+        ):
+            columns = transaction.cursor.sql(sql).columns
+            try:
+                transaction.cursor.execute(measured("query(?)", len(columns), "strlen"), [sql])
+                # One at a time, as many large rows at once would hold the GIL.
+                yield Result(columns, iter(transaction.cursor.fetchone, None))
+            except (duckdb.DataError, duckdb.InvalidInputException) as error:
+                raise BadValueError(str(error).partition("\n\nLINE ")[0]) from None  # That line is ours.
 
     def ready_for_upgrade(self) -> None:
         """Another program that writes to the file merges its rows into larger groups than ours.
@@ -267,7 +276,8 @@ class DuckDatabase:
         ]
         root.execute("SET allowed_paths = ?", [allowed])
         root.execute(
-            "SET allowed_configs = ['max_execution_time', 'max_vacuum_tasks', 'memory_limit'];"
+            "SET allowed_configs = ['max_execution_time', 'max_vacuum_tasks', 'memory_limit',"
+            " 'operator_memory_limit'];"
             "SET GLOBAL TimeZone = 'UTC'; SET enable_external_access = false; SET lock_configuration = true"
         )
         return root

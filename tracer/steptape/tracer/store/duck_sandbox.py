@@ -7,6 +7,7 @@ import duckdb
 from steptape.tracer.errors import InputError
 from steptape.tracer.jsontext import loads
 from steptape.tracer.store.database import Transaction
+from steptape.tracer.store.duck_memory import SIZED_FUNCTIONS
 from steptape.tracer.store.sandbox import (
     first_word,
     forbidden_function,
@@ -39,16 +40,19 @@ _FORBIDDEN_FUNCTIONS = frozenset(
 )
 
 
-def check_query(transaction: Transaction, sql: str) -> None:
+def check_query(transaction: Transaction, sql: str) -> set[str]:
+    """Gives the names of the functions that it calls."""
+    functions: set[str] = set()
     tree = loads(transaction.execute("SELECT json_serialize_sql(?::TEXT)", [sql])[0][0])
     if tree["error"] and tree["error_type"] == "parser":
         raise InputError(f"The query is not valid SQL: {tree['error_message']}")
     if tree["error"] or len(tree["statements"]) != 1:
         raise _refusal(sql)
     try:
-        _check(tree["statements"], frozenset(PUBLIC_VIEWS))
+        _check(tree["statements"], frozenset(PUBLIC_VIEWS), functions)
     except RecursionError:
         raise InputError("The query is nested too deeply.") from None
+    return functions
 
 
 def _refusal(sql: str) -> InputError:
@@ -67,21 +71,22 @@ def _refusal(sql: str) -> InputError:
     return would_write() if first_word(sql) == "WITH" else not_a_select(sql)
 
 
-def _check(node: Any, names: frozenset[str]) -> None:
+def _check(node: Any, names: frozenset[str], functions: set[str]) -> None:
     """`names` are the views, and the common table expressions in scope."""
     if isinstance(node, list):
         for item in node:
-            _check(item, names)
+            _check(item, names, functions)
     elif isinstance(node, dict):
         _check_node(node, names)
+        functions.add(node.get("function_name", "").lower())
         for entry in node.get("cte_map", {}).get("map", ()):
-            _check(entry["value"], names)
+            _check(entry["value"], names, functions)
             names |= {entry["key"].lower()}
         for key, child in node.items():
             if key == "right" and node.get("type") == "RECURSIVE_CTE_NODE":
-                _check(child, names | {node["cte_name"].lower()})
+                _check(child, names | {node["cte_name"].lower()}, functions)
             elif key != "cte_map":
-                _check(child, names)
+                _check(child, names, functions)
 
 
 def _check_node(node: dict[str, Any], names: frozenset[str]) -> None:
@@ -96,5 +101,9 @@ def _check_node(node: dict[str, Any], names: frozenset[str]) -> None:
             raise InputError(f"Use DESCRIBE with one of the views: {', '.join(PUBLIC_VIEWS)}.")
         case {"function_name": name} if name.lower() in _FORBIDDEN_FUNCTIONS:
             raise forbidden_function(name)
+        case {"function_name": name, "qualified_name": {"path": [first, _, *_] as path}} if (
+            name.lower() in SIZED_FUNCTIONS and first.lower() == "system"
+        ):
+            raise forbidden_function(".".join(path))
         case {"type": str(kind)} if kind.endswith("_NODE") and kind not in _QUERY_NODES:
             raise would_write()

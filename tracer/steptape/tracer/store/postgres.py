@@ -23,8 +23,8 @@ from steptape.tracer.store.database import (
     Transaction,
     bindable,
 )
-from steptape.tracer.store.postgres_sandbox import check_query
-from steptape.tracer.store.sandbox import too_slow
+from steptape.tracer.store.postgres_sandbox import check_query, subquery
+from steptape.tracer.store.sandbox import measured, too_slow
 from steptape.tracer.store.slow_work import CONNECTIONS
 
 logger = logging.getLogger(__name__)
@@ -65,10 +65,10 @@ class _Transaction:
             cursor.execute(*_numbered(sql, parameters))
             return cursor.fetchall() if cursor.description else []
 
-    def stream(self, sql: str, parameters: Row = ()) -> Result:
+    def stream(self, sql: str, parameters: Row = (), *, at_once: int = 256) -> Result:
         cursor = psycopg.RawServerCursor(self.connection, f"rows{len(self._streams)}")
         self._streams.append(cursor)
-        cursor.itersize = 256
+        cursor.itersize = at_once
         cursor.execute(*_numbered(sql, parameters))
         return Result([column.name for column in cursor.description or ()], self._rows(cursor))
 
@@ -131,7 +131,9 @@ class PostgresDatabase:
         with self._transaction("ISOLATION LEVEL REPEATABLE READ", seconds) as transaction:
             check_query(transaction.connection, sql)
             transaction.execute("SET TRANSACTION READ ONLY")
-            yield transaction.stream(sql)
+            columns = transaction.stream(sql).columns  # This runs nothing until a row is fetched.
+            bounded = measured(subquery(sql), len(columns), "octet_length")
+            yield Result(columns, transaction.stream(bounded, at_once=16).rows)
 
     def ready_for_upgrade(self) -> None:
         """It always is."""

@@ -50,12 +50,16 @@ def check_query(connection: psycopg.Connection[Any], sql: str) -> None:
             raise forbidden_function(name)
 
 
+def subquery(sql: str) -> str:
+    return f"(\n{_LAST_SEMICOLONS.sub('', sql)}\n)"
+
+
 def _tree(connection: psycopg.Connection[Any], sql: str) -> str:
     if first_word(sql) not in _QUERY_WORDS:
         raise not_a_select(sql)
     try:
         connection.execute(
-            f"CREATE TEMPORARY VIEW asked AS SELECT FROM (\n{_LAST_SEMICOLONS.sub('', sql)}\n) AS query",
+            f"CREATE TEMPORARY VIEW asked AS SELECT FROM {subquery(sql)} AS query",
             binary=True,  # This takes the extended protocol, in which the server refuses a second statement.
         )
     except psycopg.errors.UndefinedTable as error:

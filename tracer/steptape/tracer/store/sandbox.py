@@ -8,8 +8,6 @@ import re
 import time
 from typing import Any
 
-import msgspec
-
 from steptape.tracer.errors import InputError
 from steptape.tracer.store.base import Rows
 from steptape.tracer.store.database import Result
@@ -18,6 +16,8 @@ from steptape.tracer.store.views import PUBLIC_VIEWS
 QUERY_SECONDS = 10.0
 MAX_ROWS = 10_000
 MAX_BYTES = 64 * 2**20
+MAX_ROW_BYTES = 8 * 2**20
+QUERY_BYTES = 512 * 2**20
 MAX_QUERY_CHARACTERS = 100_000
 _FIRST_WORD = re.compile(r"(?:\s|[(;]|--.*|/\*[\s\S]*?\*/)*+(\w*)")
 
@@ -68,18 +68,55 @@ def too_slow(seconds: float | None) -> InputError:
     return InputError(f"The query was stopped after {seconds:g} seconds. Narrow it, by session or by time.")
 
 
+def too_much_memory() -> InputError:
+    return InputError(
+        f"The query was stopped, as it needs over {QUERY_BYTES // 2**20} MB of memory. "
+        "Narrow it, by session or by time."
+    )
+
+
+def measured(source: str, width: int, bytes_in: str) -> str:
+    """A query of `source`, in which the database blanks the rows past a limit, so they are never fetched.
+
+    A row's last value is its size, or NULL once the answer is too large. `bytes_in` is the function for that.
+    """
+    names = [f"c{number}" for number in range(width)]
+    size = " + ".join(["0::BIGINT", *(f"coalesce({bytes_in}({name}::TEXT), 4)" for name in names)])
+    renamed = f"({', '.join(names)})" if names else ""
+    cells = "".join(
+        f"CASE WHEN size <= {MAX_ROW_BYTES} AND total <= {MAX_BYTES} THEN {it} END, " for it in names
+    )
+    return (
+        f"SELECT {cells}CASE WHEN total <= {MAX_BYTES} OR size > {MAX_ROW_BYTES} THEN size END FROM ("
+        f" SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS total FROM ("
+        f" SELECT *, {size} AS size FROM ("
+        f" SELECT * FROM {source} AS asked{renamed} LIMIT {MAX_ROWS + 1}"
+        ") AS first_rows) AS sized) AS totalled"
+    )
+
+
 def bounded_rows(result: Result) -> Rows:
+    """Of a query that is `measured`."""
     rows: list[list[Any]] = []
-    size = 0
     deadline = time.monotonic() + QUERY_SECONDS  # PostgreSQL times each fetch apart.
-    for row in result.rows:
+    for *values, size in result.rows:
         if time.monotonic() > deadline:
             raise too_slow(QUERY_SECONDS)
-        if len(rows) == MAX_ROWS or size > MAX_BYTES:
+        if len(rows) == MAX_ROWS:
             return Rows(result.columns, rows, truncated=True)
-        rows.append(json_value(row))
-        size += len(msgspec.json.encode(rows[-1]))
+        if size is None:
+            raise _too_large("The answer", MAX_BYTES)
+        if size > MAX_ROW_BYTES:
+            raise _too_large(f"Row {len(rows) + 1} of the answer", MAX_ROW_BYTES)
+        rows.append(json_value(values))
     return Rows(result.columns, rows)
+
+
+def _too_large(what: str, limit: int) -> InputError:
+    return InputError(
+        f"{what} is larger than {limit / 2**20:.3g} MB. Select less, as with LIMIT or left(text, 1000), "
+        "or export the view."
+    )
 
 
 def json_value(value: Any) -> Any:

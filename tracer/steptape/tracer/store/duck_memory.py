@@ -1,0 +1,104 @@
+"""Bounds the memory of a user's query on DuckDB, which runs in this process.
+
+DuckDB's own limit counts its sorts and hash tables, but not the values that an expression makes. It makes
+2,048 of those at a time, and cannot be interrupted meanwhile.
+"""
+
+import threading
+from collections.abc import Iterator, Set
+from contextlib import contextmanager, suppress
+
+import duckdb
+import psutil
+
+from steptape.tracer.store import sandbox
+
+_LOOK_SECONDS = 0.01
+_MAX_TEXT = 100_000
+_MAX_ITEMS = 10_000
+
+
+def _within(size: str, argument: str, limit: int, unit: str) -> str:
+    message = f"A query can make a value of at most {limit:,} {unit} with repeat, range, lpad or the like."
+    return f"CASE WHEN {size} > {limit} THEN error('{message}') ELSE {argument} END"
+
+
+def _series(name: str) -> str:
+    def guarded(parameters: str, count: str, arguments: str) -> str:
+        end = _within(count, "b", _MAX_ITEMS, "items")
+        return f"({parameters}) AS system.main.{name}({arguments.format(end)})"
+
+    ticks = "(epoch(b) - epoch(a)) / nullif(epoch(c), 0)"
+    return ", ".join(
+        [
+            guarded("b", "b", "{}"),
+            guarded("a, b", "b::DOUBLE - a", "a, {}"),
+            guarded("a BIGINT, b BIGINT, c BIGINT", "(b::DOUBLE - a) / nullif(c, 0)", "a, {}, c"),
+            *[
+                guarded(f"a {it}, b {it}, c INTERVAL", ticks, "a, {}, c")
+                for it in ("TIMESTAMP", "TIMESTAMPTZ")
+            ],
+        ]
+    )
+
+
+_LENGTH, _ITEMS = _within("n", "n", _MAX_TEXT, "characters"), _within("n", "n", _MAX_ITEMS, "items")
+_REPEATS = _within("strlen(a::TEXT)::DOUBLE * n", "n", _MAX_TEXT, "characters")
+_RESIZE = (
+    f"(a, n) AS system.main.list_resize(a, {_ITEMS}), (a, n, b) AS system.main.list_resize(a, {_ITEMS}, b)"
+)
+SIZED_FUNCTIONS = {
+    "repeat": f"(a, n) AS system.main.repeat(a, {_REPEATS})",
+    "lpad": f"(a, n, b) AS system.main.lpad(a, {_LENGTH}, b)",
+    "rpad": f"(a, n, b) AS system.main.rpad(a, {_LENGTH}, b)",
+    "bitstring": f"(a, n) AS system.main.bitstring(a, {_LENGTH})",
+    "list_resize": _RESIZE,
+    "array_resize": _RESIZE,
+    "range": _series("range"),
+    "generate_series": _series("generate_series"),
+}
+"""Those that make a value as large as a number says. A macro of the same name checks that number first."""
+
+
+@contextmanager
+def bounded(cursor: duckdb.DuckDBPyConnection, functions: Set[str]) -> Iterator[None]:
+    """For a query that calls these functions. What it sets goes with the cursor."""
+    cursor.execute(f"SET operator_memory_limit = '{sandbox.QUERY_BYTES // 2}B'")
+    for name in functions & SIZED_FUNCTIONS.keys():
+        cursor.execute(f"CREATE TEMPORARY MACRO {name}{SIZED_FUNCTIONS[name]}")
+    with cursor.cursor() as other:
+        watch = _Watch(cursor, other)
+        watch.start()
+        try:
+            yield
+        except duckdb.Error:
+            if watch.has_struck:
+                raise sandbox.too_much_memory() from None
+            raise
+        finally:
+            watch.is_over.set()
+            watch.join()
+
+
+class _Watch(threading.Thread):
+    """Interrupts the query once the process has grown too much, apart from DuckDB's cache of the tables."""
+
+    def __init__(self, query: duckdb.DuckDBPyConnection, other: duckdb.DuckDBPyConnection) -> None:
+        super().__init__(name="steptape-query-memory", daemon=True)
+        self._query, self._other, self._process = query, other, psutil.Process()
+        self._resident, self._cached = self._process.memory_info().rss, self._cached_bytes()
+        self.is_over = threading.Event()
+        self.has_struck = False
+
+    def run(self) -> None:
+        while not self.is_over.wait(_LOOK_SECONDS):
+            excess = self._process.memory_info().rss - self._resident - sandbox.QUERY_BYTES
+            with suppress(duckdb.Error):
+                if self.has_struck or (excess > 0 and excess > self._cached_bytes() - self._cached):
+                    self.has_struck = True
+                    self._query.interrupt()
+
+    def _cached_bytes(self) -> int:
+        tags = "'BASE_TABLE', 'OVERFLOW_STRINGS'"
+        sql = f"SELECT sum(memory_usage_bytes) FROM duckdb_memory() WHERE tag IN ({tags})"
+        return int(self._other.execute(sql).fetchall()[0][0])

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from msgspec import structs
 
 from steptape.tracer.errors import TapeError
-from steptape.tracer.tapes import MAX_FILE_BYTES, dump_tape, load_tape
+from steptape.tracer.tapes import MAX_FILE_BYTES, dump_tape, load_tape, syntax
 from tests.replay.records import SESSION, chat_run, step
 
 RUN = chat_run(
@@ -180,3 +180,20 @@ def test_headers_that_may_hold_a_credential_are_left_out():
     headers = (*((name, "hunter2") for name in names), ("content-type", "text/plain"))
     tape = dump_tape(SESSION, [step(0, headers=headers)])
     assert (b"hunter2" in tape, tape.count(b"text/plain")) == (False, 2)
+
+
+def repeating(steps, part="request", spelled=""):
+    """Each step copies 2 MB."""
+    fields = {"request": "", "response": "status: 200\n"}
+    lines = [f"steptape tape 3\n[session]\ncreated_at: 1\n[seed request]\n+ {'x' * 2000}\n+ {spelled}"]
+    lines += ["[base request]", *["= seed request 1-1"] * 1000]
+    lines += [f"[step {n} {part}]\n{fields[part]}= base request 1-1000" for n in range(steps)]
+    return "\n".join([*lines, "[end]"]).encode()
+
+
+def test_only_requests_may_repeat_a_gigabyte_and_only_in_a_tape_that_holds_its_share():
+    real = "y" * 4_000_000
+    assert len(syntax.read(repeating(500, spelled=real))) == 503
+    for tape in repeating(500), repeating(500, "response", real), repeating(2200, spelled=real * 4):
+        with pytest.raises(TapeError, match=r"too large.*bytes of bodies"):
+            syntax.read(tape)

@@ -188,6 +188,8 @@ def test_long_chains_and_large_bodies_are_exact_and_small(store):
     for expected in (*long[-3:], *large):
         assert store.exchange(expected.id) == expected.exchange
     assert stored_bytes(store) < 4_000_000
+    whole = store.steps("a", exchanges=True)
+    assert [whole[at] for at in (5, 2, -1, 127)] == [long[at] for at in (5, 2, -1, 127)]
 
 
 def test_interleaved_sessions_take_a_twentieth_of_their_bytes(opened, tmp_path):

@@ -19,6 +19,7 @@ from steptape.tracer.formats import registry
 from steptape.tracer.hashing import call_signature
 from steptape.tracer.loops import Streaks
 from steptape.tracer.records import CallRecord, StepRecord
+from steptape.tracer.step_list import StepList, outline
 from steptape.tracer.store.base import Spend
 
 
@@ -38,8 +39,9 @@ def what_would_happen(
     settings: Settings, steps: Sequence[StepRecord], masked_matches: _MaskedMatches
 ) -> list[Finding]:
     """Give the steps with their exchanges, for `validate` and `pin`. Budgets count these steps alone."""
-    ordered = sorted(steps, key=lambda step: step.started_at)
-    found = [*_by_rules(Policy(settings.tools), ordered), *_by_budgets(settings, ordered, masked_matches)]
+    ordered = sorted(outline(steps), key=lambda step: step.started_at)
+    whole = StepList(ordered, StepList.of(steps).complete)
+    found = [*_by_rules(Policy(settings.tools), whole), *_by_budgets(settings, ordered, masked_matches)]
     found += _by_loops(settings, ordered)
     return sorted(found, key=lambda finding: (finding.session_id, finding.step_index or 0))
 

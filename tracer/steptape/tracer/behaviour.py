@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from steptape.tracer import jsontext, matching
 from steptape.tracer.conversation import Media, Message, Reply, Request, Text, ToolResult
 from steptape.tracer.formats.base import WireFormat
 from steptape.tracer.records import Exchange, Response, ResultRecord, StepRecord
+from steptape.tracer.step_list import check_held, outline
 from steptape.tracer.variation import without_numbered_words
 
 
@@ -20,6 +21,7 @@ class Call(Struct, frozen=True):
 
 class Behaviour(Struct, frozen=True):
     step: StepRecord
+    """Without its exchange."""
     setup: dict[str, str]
     """What tends to hold from step to step: the model, system prompt, tools and parameters."""
     facts: dict[str, str]
@@ -38,8 +40,20 @@ def read_reply(wire: WireFormat, response: Response) -> Reply:
 
 def behaviours(steps: Sequence[StepRecord]) -> Iterator[Behaviour]:
     """Withheld steps are left out, so a session and its replay behave the same."""
-    results = _results(steps)
-    earlier: dict[str | None, tuple[Request, dict[str, str]]] = {}
+    texts: dict[str, str] = {}
+    size = 0
+    for one in _behaviours(steps):
+        for fields in one.setup, one.facts:  # Steps share one copy of a text that they repeat.
+            for name, text in fields.items():
+                size += 0 if text in texts else len(text)
+                fields[name] = texts.setdefault(text, text)
+        check_held(size)
+        yield structs.replace(one, step=structs.replace(one.step, exchange=None))
+
+
+def _behaviours(steps: Sequence[StepRecord]) -> Iterator[Behaviour]:
+    results = _results(outline(steps))
+    earlier: dict[str | None, tuple[list[int], dict[str, str]]] = {}
     for step in steps:
         exchange = step.exchange
         if exchange and exchange.withheld:
@@ -49,12 +63,13 @@ def behaviours(steps: Sequence[StepRecord]) -> Iterator[Behaviour]:
         if not (exchange and wire and request):
             yield _from_record(step, results)
             continue
-        previous, inherited = earlier.get(step.previous_step_id, (None, {}))
+        known, inherited = earlier.get(step.previous_step_id, (None, {}))
         setup = _setup(step, wire, exchange, request, inherited)
-        earlier[step.id] = request, setup
+        said = [hash(_said(message)) for message in request.messages]
+        earlier[step.id] = said, setup
         facts, calls = _answer(step, wire, exchange.app_response, results)
         conversation = matching.key_of(matching.model_form(wire.name, exchange.path, request)["messages"])
-        yield Behaviour(step, setup, {"input": _new_input(request, previous)} | facts, calls, conversation)
+        yield Behaviour(step, setup, {"input": _new_input(request, said, known)} | facts, calls, conversation)
 
 
 _Results = dict[tuple[str, int], ResultRecord]
@@ -123,13 +138,15 @@ def _outcome(status: int | None, error: str | None) -> str:
     return f"error {status or ''}".strip() + (f": {message}" if message else "")
 
 
-def _new_input(request: Request, previous: Request | None) -> str:
-    """What the app added since the step before. Replies and results belong to earlier steps."""
-    known = () if previous is None or request.continues or request.conversation else previous.messages
-    pairs = zip(request.messages, known, strict=False)
-    shared = sum(1 for _ in takewhile(lambda pair: _said(pair[0]) == _said(pair[1]), pairs))
-    if previous is None:
+def _new_input(request: Request, said: list[int], known: list[int] | None) -> str:
+    """What the app added since the step before. Replies and results belong to earlier steps.
+
+    `said` and `known` are hashes of the messages of the two.
+    """
+    if known is None:
         return "\n".join(filter(None, (_said(message, results=True) for message in request.messages)))
+    pairs = zip(said, () if request.continues or request.conversation else known, strict=False)
+    shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
     return "\n".join(filter(None, (_said(m) for m in request.messages[shared:] if m.role != "assistant")))
 
 

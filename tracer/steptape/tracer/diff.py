@@ -12,6 +12,7 @@ from steptape.tracer.alignment import align, interleave
 from steptape.tracer.behaviour import Behaviour, Call, behaviours
 from steptape.tracer.matching import Ignore, key_of
 from steptape.tracer.records import StepKind, StepRecord
+from steptape.tracer.step_list import StepList, outline
 
 
 class Change(Struct, frozen=True):
@@ -69,6 +70,7 @@ def diff_sessions(
     patterns = Ignore(ignore)
     a, b = _rerun_part(a, b), _rerun_part(b, a)
     left, right = list(behaviours(a)), list(behaviours(b))
+    a, b = outline(a), outline(b)
     rows = interleave(len(left), len(right), _partners(_places(left, patterns), _places(right, patterns)))
     reported: set[Change] = set()
     unsent = _served_before_a_fork(a) | _served_before_a_fork(b)
@@ -83,8 +85,8 @@ def diff_sessions(
 
 def _rerun_part(steps: Sequence[StepRecord], other: Sequence[StepRecord]) -> Sequence[StepRecord]:
     """If the other session is a re-run of one of these steps, only that one."""
-    again = {step.rerun_of for step in other}
-    return [step for step in steps if step.id in again] or steps
+    again = {step.rerun_of for step in outline(other)}
+    return StepList.of(steps).where(lambda step: step.id in again) or steps
 
 
 def _served_before_a_fork(steps: Sequence[StepRecord]) -> set[str]:

@@ -21,6 +21,7 @@ from steptape.dashboard.transcript.words import marked_differences
 from steptape.dashboard.watching import watch
 from steptape.tracer.diff import Change, SessionDiff, StepPair, StepSide, diff_sessions
 from steptape.tracer.errors import SteptapeError
+from steptape.tracer.step_list import outline
 from steptape.tracer.store.reports.sessions import SessionQuery, SessionRow, find_sessions, session_rows
 
 STATUSES: dict[str, tuple[str, Tone]] = {
@@ -77,8 +78,9 @@ def comparison(query: Query) -> Children:
             "Steps are aligned so that an inserted one shifts nothing. Ids and timing are not differences."
         )
         return [openers, parts.card(None, parts.empty("compare", "Choose two sessions", advice))]
-    a, b = (Run(chosen[side], store.steps(chosen[side], exchanges=True)) for side in "ab")
-    diff = diff_sessions(a.recorded, b.recorded)
+    steps = {side: store.steps(chosen[side], exchanges=True) for side in "ab"}
+    a, b = (Run(chosen[side], outline(steps[side])) for side in "ab")
+    diff = diff_sessions(steps["a"], steps["b"])
     return [
         openers,
         _totals(diff, Totals.of(a.steps), Totals.of(b.steps)),

@@ -25,6 +25,7 @@ from steptape.tracer.conversation import (
 from steptape.tracer.formats.bedrock.listing import readable
 from steptape.tracer.jsontext import dumps
 from steptape.tracer.records import Headers, Response
+from steptape.tracer.step_list import StepList
 
 RECENT_MESSAGES = 12
 MOST_PIECES = 400
@@ -133,14 +134,15 @@ def _held_messages(session_id: str, bodies: Bodies) -> Iterator[Node]:
     """Newest first."""
     if not (bodies.request.continues or bodies.request.conversation):
         return
-    steps = {step.id: step for step in context.store().steps(session_id, exchanges=True)}
+    whole = StepList.of(context.store().steps(session_id, exchanges=True))
+    steps = {step.id: step for step in whole.outline}
     while bodies.request.continues or bodies.request.conversation:
         before = steps.get(steps.pop(bodies.step_id).previous_step_id or "")
-        if before is None or before.exchange is None:
+        if before is None or (exchange := whole.complete(before).exchange) is None:
             return
-        bodies = Bodies(before.id, before.exchange)
-        if bodies.wire and before.exchange.response:
-            reply = read_reply(bodies.wire, before.exchange.response).message
+        bodies = Bodies(before.id, exchange)
+        if bodies.wire and exchange.response:
+            reply = read_reply(bodies.wire, exchange.response).message
             yield el("div.message", el("h3", "assistant"), [_part(part, None) for part in reply.parts])
         yield from (_message(bodies, index) for index in reversed(range(len(bodies.request.messages))))
 

@@ -58,12 +58,12 @@ def diff(
     raise typer.Exit(int(not result.same))
 
 
-def _masked(tape: "Tape") -> list["StepRecord"]:
+def _masked(tape: "Tape") -> Sequence["StepRecord"]:
     """A session's export is masked, and the tape beside it may not be."""
     from steptape.tracer.masking.redactor import SECRET_PATTERNS, Redactor
 
     secrets = Redactor(SECRET_PATTERNS)
-    return [cast("StepRecord", secrets.record(step)) for step in tape.steps]
+    return tape.steps.changed(lambda step: cast("StepRecord", secrets.record(step)))
 
 
 def _print(result: "SessionDiff", ignore: Sequence[str]) -> None:

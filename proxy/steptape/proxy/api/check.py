@@ -4,6 +4,7 @@ from pydantic import Field, NonNegativeFloat
 from steptape.proxy.api.common import Body, TheServices, Viewer, struct_reply
 from steptape.proxy.dry_run import what_would_happen
 from steptape.proxy.settings import Budget, Count, Loops, Section, Settings, Tools
+from steptape.tracer.step_list import StepList
 from steptape.tracer.store import listings
 
 router = APIRouter(prefix="/api", tags=["Settings"])
@@ -34,6 +35,6 @@ def check(_: Viewer, services: TheServices, body: Trial) -> Response:
     else:
         ids = [store.resolve_session(body.session)]
     reads_bodies = bool(tools.rules) or tools.validate_arguments or tools.pin
-    steps = [step for session_id in ids for step in store.steps(session_id, exchanges=reads_bodies)]
+    steps = StepList.joined([store.steps(session_id, exchanges=reads_bodies) for session_id in ids])
     findings = what_would_happen(Settings.model_construct(**dict(body.settings)), steps, store.masked_matches)
     return struct_reply({"sessions": len(ids), "findings": findings})

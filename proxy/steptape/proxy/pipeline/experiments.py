@@ -29,7 +29,7 @@ class Experiments:
         self._pricer, self._upstreams = pricer, upstreams
         self._reading = asyncio.Lock()
         self._wanted: set[str] = set()
-        self._read: dict[str, list[StepRecord]] = {}
+        self._read: dict[str, Sequence[StepRecord]] = {}
 
     async def start(self, experiment: ExperimentRecord) -> None:
         self._recorder.record(experiment)
@@ -47,7 +47,7 @@ class Experiments:
 
         return await self._reader.run_slow(read)
 
-    async def steps_of(self, session_id: str) -> list[StepRecord]:
+    async def steps_of(self, session_id: str) -> Sequence[StepRecord]:
         """With exchanges. Ten sessions read almost as quickly as one, so waiting tries share a read."""
         self._wanted.add(session_id)
         async with self._reading:

@@ -27,6 +27,7 @@ from steptape.tracer.formats.responses.edit import over_http
 from steptape.tracer.hosts import host_of
 from steptape.tracer.matching import read_request, route_of, wire_for
 from steptape.tracer.records import Headers, Record, StepRecord
+from steptape.tracer.step_list import outline
 from steptape.tracer.tapes.schema import request_headers
 
 
@@ -60,8 +61,8 @@ class Reruns:
         self, session_id: str, steps: Sequence[StepRecord], options: Options, sending: Sending
     ) -> StepRecord:
         """`steps` have their exchanges. Gives the new session's last step, as it was recorded."""
-        at = find_step(session_id, steps, options.from_step or 0)
-        step = steps[at]
+        at = find_step(session_id, outline(steps), options.from_step or 0)
+        step = await asyncio.to_thread(lambda: steps[at])
         path, body = await asyncio.to_thread(_request, step, steps[:at], options)
         headers = _headers(step, path, sending.key)
         target = await self._target(step, route_of(path), sending)
@@ -128,7 +129,7 @@ def _request(step: StepRecord, earlier: Sequence[StepRecord], options: Options) 
         document = with_history(wire, document, request, earlier) or document
         request = wire.parse_request(route_of(exchange.path), document)
     options = replace(options, from_step=step.step_index)
-    edits = make_plan(step.session_id, [*earlier, step], options, None).edits
+    edits = make_plan(step.session_id, [*outline(earlier), step], options, None).edits
     edits.check_texts([request.system], f"step {step.step_index} of session {step.session_id}")
     for edit in edits.results:
         if edit.find_in(request) is None:

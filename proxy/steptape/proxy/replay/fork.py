@@ -17,6 +17,7 @@ from steptape.tracer.formats import realtime
 from steptape.tracer.formats.base import Document, WireFormat
 from steptape.tracer.hashing import fingerprint
 from steptape.tracer.matching import Ignore, route_of
+from steptape.tracer.step_list import StepList
 from steptape.tracer.store.base import Store
 from steptape.tracer.tool_errors import is_failure
 
@@ -101,5 +102,5 @@ def _with_results(place: Place, sent: Request, given: Request) -> Place:
 def _rebuilt(placed: Placed, wire: WireFormat, request: Request, store: Store) -> Document | None:
     """The provider does hold a reply that it gave this fork. A conversation there is the original run's."""
     so_far = store.steps_to_replay(placed.place.session_id)
-    needed = [earlier for earlier in so_far if earlier.replayed or request.conversation]
+    needed = StepList.of(so_far).where(lambda earlier: earlier.replayed or request.conversation)
     return with_history(wire, placed.document(), request, needed)

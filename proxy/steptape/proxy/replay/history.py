@@ -1,6 +1,7 @@
 """Rebuilds history that the provider held, since it may have dropped it, or added to it, by now."""
 
 from collections.abc import Sequence
+from typing import cast
 
 from msgspec import Struct
 
@@ -9,12 +10,15 @@ from steptape.tracer.behaviour import read_reply
 from steptape.tracer.conversation import Reply, Request
 from steptape.tracer.formats.base import Document, WireFormat
 from steptape.tracer.matching import read_request, wire_for
-from steptape.tracer.records import StepRecord
+from steptape.tracer.records import Exchange, StepRecord
+from steptape.tracer.step_list import check_held
 
 
 class _Round(Struct, frozen=True):
-    body: bytes
-    request: Request
+    place: int
+    """Among the steps. A request may repeat a long history, so it is read again only if it is needed."""
+    continues: str | None
+    conversation: str | None
     reply: Reply
 
 
@@ -22,30 +26,38 @@ def with_history(
     wire: WireFormat, document: Document, request: Request, steps: Sequence[StepRecord]
 ) -> Document | None:
     """None unless `steps`, given with their exchanges, hold the whole of that history."""
-    rounds = [found for step in steps if (found := _round(wire, step))]
+    rounds = [found for place, step in enumerate(steps) if (found := _round(wire, place, step))]
     earlier = _earlier(request, rounds)
     if earlier is None:
         return None
-    return wire.inline_history(document, [(jsontext.loads_exact(one.body), one.reply) for one in earlier])
+    history, size = [], 0
+    for one in earlier:
+        body = cast(Exchange, steps[one.place].exchange).body
+        check_held(size := size + len(body))
+        history.append((jsontext.loads_exact(body), one.reply))
+    return wire.inline_history(document, history)
 
 
-def _round(wire: WireFormat, step: StepRecord) -> _Round | None:
+def _round(wire: WireFormat, place: int, step: StepRecord) -> _Round | None:
     exchange = step.exchange
     if not (exchange and exchange.app_response and wire_for(exchange.method, exchange.path) is wire):
         return None
     request = read_request(wire, exchange.path, exchange.body)
     reply = read_reply(wire, exchange.app_response)
-    return _Round(exchange.body, request, reply) if request and not reply.error else None
+    return (
+        _Round(place, request.continues, request.conversation, reply) if request and not reply.error else None
+    )
 
 
 def _earlier(request: Request, rounds: Sequence[_Round]) -> list[_Round] | None:
     if request.conversation:
-        return [one for one in rounds if one.request.conversation == request.conversation]
+        return [one for one in rounds if one.conversation == request.conversation]
     by_reply = {one.reply.id: one for one in rounds}
     chain: list[_Round] = []
-    while request.continues:
-        if (previous := by_reply.pop(request.continues, None)) is None:
+    continues = request.continues
+    while continues:
+        if (previous := by_reply.pop(continues, None)) is None:
             return None
         chain.insert(0, previous)
-        request = previous.request
+        continues = previous.continues
     return chain

@@ -26,7 +26,7 @@ class Library:
         key = (plan.recording, plan.edition, plan.ignore, plan.match, generation)
         self._shrink()
         if key not in self._loaded:
-            async with self._loading:  # one at a time, as each briefly needs its session's raw size
+            async with self._loading:  # one at a time, as each parses all of its session's requests
                 if key not in self._loaded:
                     self._loaded[key] = await asyncio.to_thread(self._load, plan), time.monotonic()
         self._loaded.move_to_end(key)

@@ -18,9 +18,11 @@ from steptape.tracer.masking.redactor import MASK
 from steptape.tracer.masking.secrets import Secret
 from steptape.tracer.matching import Form, Ignore
 from steptape.tracer.records import Exchange, Response, StepRecord
+from steptape.tracer.step_list import check_held, outline
 from steptape.tracer.variation import IN_PROMPTS, Kind
 
 _PATIENCE_S = 5
+_BYTES_A_CHARACTER = 4
 _NONE = Response(0, (), b"")
 
 
@@ -93,15 +95,19 @@ class Recording:
         self.size = 0
         """About how many bytes it holds."""
         self.has_masks = False
-        self.uncovered = uncovered_servers(steps)
-        self.routes = _routes(steps)
+        self.uncovered = uncovered_servers(outline(steps))
         self._found: defaultdict[bytes, list[Entry]] = defaultdict(list)
         self._parts: dict[bytes, _Part] = {}
         self.holds = lru_cache(maxsize=64)(self._holds)
         """Whether any recorded request has this secret unmasked."""
-        for step, moment in zip(steps, _moments(steps), strict=True):
+        routes = set()
+        for step, moment in zip(steps, _moments(outline(steps)), strict=True):
             if step.exchange:
                 self._add(step, step.exchange, moment)
+                check_held(self.size // _BYTES_A_CHARACTER)
+                if step.kind not in ("mcp", "tool"):
+                    routes.add(_route(step, step.exchange))
+        self.routes = tuple(sorted(routes))
 
     def keyed(self, form: Form) -> Keyed:
         """Most of a request is history that the recording has already blanked and hashed."""
@@ -191,7 +197,7 @@ class Recording:
         if key not in self._parts:
             self._parts[key] = self._part(value, name)
             text = jsontext.dumps(value)
-            self.size += 4 * len(text)
+            self.size += _BYTES_A_CHARACTER * len(text)
             self.has_masks |= MASK in text
         return self._parts[key]
 
@@ -233,16 +239,10 @@ def _of_nearest_agent(entries: Sequence[Entry], form: Form, follows: str | None)
     )
 
 
-def _routes(steps: Sequence[StepRecord]) -> tuple[RecordedRoute, ...]:
-    calls = (step for step in steps if step.kind not in ("mcp", "tool"))
-    routes = {
-        RecordedRoute(
-            it.upstream or "", sent.path, dict(sent.headers).get("user-agent", "").partition("/")[0]
-        )
-        for it in calls
-        if (sent := it.exchange)
-    }
-    return tuple(sorted(routes))
+def _route(step: StepRecord, sent: Exchange) -> RecordedRoute:
+    return RecordedRoute(
+        step.upstream or "", sent.path, dict(sent.headers).get("user-agent", "").partition("/")[0]
+    )
 
 
 def _forms(step: StepRecord, exchange: Exchange) -> list[Form]:

@@ -1,11 +1,12 @@
 """Moves sessions between the store and tapes."""
 
 import asyncio
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
-from typing import cast
+from functools import partial
+from itertools import chain
+from typing import Any
 
 from steptape.tracer import jsontext
 from steptape.tracer.errors import NotFoundError, TapeError, UnreadableError
@@ -13,7 +14,8 @@ from steptape.tracer.formats.credentials import credentials_in
 from steptape.tracer.masking.credentials import carry
 from steptape.tracer.masking.masker import Masker
 from steptape.tracer.masking.redactor import SECRET_PATTERNS, Redactor
-from steptape.tracer.records import Record, ScoreRecord, SessionRecord, StepRecord
+from steptape.tracer.records import Record, StepRecord
+from steptape.tracer.step_list import StepList
 from steptape.tracer.store.base import Store
 from steptape.tracer.tapes import Tape, dump_tape, load_tape
 
@@ -34,34 +36,29 @@ class Tapes:
         return await asyncio.wrap_future(self._threads.submit(copy_context().run, self._load, data, owner))
 
     def _export(self, session_id: str, mask: bool) -> bytes:
-        session, steps = self._store.session(session_id), self._store.steps(session_id, exchanges=True)
-        records = self._without_credentials([session, *steps, *self._store.scores(session_id)])
-        if mask:
-            records = list(map(Redactor(SECRET_PATTERNS).record, records))
-        return dump_tape(
-            cast(SessionRecord, records[0]),
-            [record for record in records if isinstance(record, StepRecord)],
-            [record for record in records if isinstance(record, ScoreRecord)],
-        )
+        store, secrets = self._store, Redactor(SECRET_PATTERNS if mask else ())
+        masked = partial(self._masked, secrets)
+        session, steps = store.session(session_id), StepList.of(store.steps(session_id, exchanges=True))
+        return dump_tape(masked(session), steps.changed(masked), list(map(masked, store.scores(session_id))))
 
     def _load(self, data: bytes, owner: str | None) -> str:
         tape = load_tape(data, owner)
         if tape.recorded_as and self._is_still_here(tape, tape.recorded_as):
             return tape.recorded_as
-        records = self._without_credentials([tape.session, *tape.steps, *tape.scores])
-        self._store.insert_session(list(map(self._redactor.configured.record, records)))
+        records = chain([tape.session], tape.steps, tape.scores)
+        self._store.insert_session(map(partial(self._masked, self._redactor.configured), records))
         return tape.session.id
 
-    def _without_credentials(self, records: Sequence[Record]) -> list[Record]:
-        """An older version, or a server with other settings, may have left some in."""
+    def _masked(self, redactor: Redactor, record: Record) -> Any:
+        """Credentials go first. An older version, or a server with other settings, may have left some in."""
 
-        def masked(record: Record) -> Record:
+        def without_credentials() -> Record:
             if isinstance(record, StepRecord) and record.exchange:
                 with suppress(UnreadableError):
                     carry(credentials_in(jsontext.loads(record.exchange.body)))
             return self._redactor.record_without_credentials(record)
 
-        return [copy_context().run(masked, record) for record in records]
+        return redactor.record(copy_context().run(without_credentials))
 
     def _is_still_here(self, tape: Tape, session_id: str) -> bool:
         """Whether the tape is just an export of that session. Only the content can tell."""

@@ -145,7 +145,7 @@ class Store(Protocol):
         """Store what is pending, and let go of the data folder."""
 
     def query(self, sql: str) -> Rows:
-        """Run a user's SQL: one statement, read-only, on the public views, bounded in time and rows."""
+        """Run a user's SQL: one statement, read-only, on the public views, bounded in time and size."""
 
     def select(self, sql: str, parameters: Sequence[Any] = ()) -> Rows:
         """Run our own SQL, which may read the tables in `internal`. Each `?` takes one parameter."""
@@ -156,15 +156,15 @@ class Store(Protocol):
     def session(self, session_id: str, *, at_once: bool = False) -> SessionRecord:
         """Its labels, with the tags of all its steps."""
 
-    def steps(self, session_id: str, *, exchanges: bool = False) -> list[StepRecord]:
-        """In order of arrival, with releases and agent names applied."""
+    def steps(self, session_id: str, *, exchanges: bool = False) -> Sequence[StepRecord]:
+        """In order of arrival, with releases and agent names applied. With exchanges, it is a `StepList`."""
 
-    def steps_to_replay(self, session_id: str) -> list[StepRecord]:
+    def steps_to_replay(self, session_id: str) -> Sequence[StepRecord]:
         """The same with their exchanges. A request waits for this, so it does not queue behind exports."""
 
     def steps_of_each(
         self, session_ids: Sequence[str], *, exchanges: bool = False
-    ) -> Iterator[list[StepRecord]]:
+    ) -> Iterator[Sequence[StepRecord]]:
         """`steps` for several sessions in one read. An unknown one has none."""
 
     def experiments(

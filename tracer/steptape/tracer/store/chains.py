@@ -1,17 +1,24 @@
-"""Raw exchanges, each compressed against the one before it.
+"""Raw exchanges, each stored as what it adds to the one before it.
 
-A request repeats its agent's whole history, so the previous exchange is a near-perfect prefix. A chain starts
-with a key frame, and never leaves its session.
+A request repeats its agent's whole history, so a frame holds only the new bytes, compressed, and says where
+the rest is in the previous exchange. A chain starts with a frame that copies nothing, and never leaves its
+session. Earlier versions wrote a plain zstd frame, with the whole previous exchange as its prefix.
 """
 
 import sys
-from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from bisect import bisect_right
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+from operator import itemgetter
 
 import msgspec
 from msgspec import Struct
+from xxhash import xxh3_64_intdigest
 
 from steptape.tracer.records import Exchange, StepRecord
+from steptape.tracer.store import blocks
+from steptape.tracer.store.blocks import Block
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -20,20 +27,39 @@ else:
 
 CHAIN_LENGTH = 128
 """Bounds the work of reading one exchange."""
-PREFIX_CACHE_BYTES = 16 * 2**20
-PREFIX_CACHE_CHAINS = 1024
+TIP_BYTES = 12 * 2**20
+"""For the hashes of all agents' newest requests: about 1 KB for a request of 20 KB, and 4 KB for 400 KB."""
+_TIP_OVERHEAD = 500
 _SMALL_BYTES = 2**16
 _LONG_DISTANCE_BYTES = 2**19
 _MAX_WINDOW_LOG = 30
+_LENGTH_BYTES = {0xC4: 2, 0xC5: 3, 0xC6: 5}
+"""By MessagePack's mark for bytes, with that mark."""
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
-_encode = msgspec.msgpack.Encoder().encode
-decode_exchange = msgspec.msgpack.Decoder(Exchange).decode
+Parts = Sequence[bytes | memoryview]
+"""Joined, they are an encoded exchange. The exchanges of a chain share the memory of what they repeat."""
+
+
+class _Frame(Struct, frozen=True, array_like=True, gc=False):
+    copies: list[tuple[int, int, int]]
+    """How many new bytes come first, then the start and the end of a stretch of the previous exchange."""
+    new: bytes
+    checksum: int
+    """Of the whole exchange."""
 
 
 class _Tip(Struct, frozen=True, gc=False):
     chain: int
     depth: int
-    plain: bytes
+    blocks: bytes
+    """Encoded, as objects would take four times the memory."""
+
+
+_encode = msgspec.msgpack.Encoder().encode
+decode_exchange = msgspec.msgpack.Decoder(Exchange).decode
+_decode_frame = msgspec.msgpack.Decoder(_Frame).decode
+_decode_blocks = msgspec.msgpack.Decoder(list[Block]).decode
 
 
 def may_be_adopted(step: StepRecord) -> bool:
@@ -42,33 +68,106 @@ def may_be_adopted(step: StepRecord) -> bool:
 
 
 class Packer:
-    """Remembers the newest exchange of recent agents. Discard it if what it packed was not stored."""
+    """Remembers hashes of recent agents' newest requests. Discard it if what it packed was not stored."""
 
     def __init__(self) -> None:
         self._tips: OrderedDict[tuple[str, str, str | None], _Tip] = OrderedDict()
         self._bytes = 0
+        self.packed_bytes = 0
+        self._quick = zstd.ZstdCompressor(level=1)
 
     def pack(self, step: StepRecord, seq: int) -> tuple[int, int, bytes]:
-        """The chain, the depth in it, and the compressed exchange."""
-        agent = (step.session_id, step.kind, step.agent_id)
-        plain = _encode(step.exchange)
+        """The chain, the depth in it, and the frame."""
+        assert step.exchange
         if may_be_adopted(step):
-            return seq, 0, _compress(plain, None)
-        base = self._tips.pop(agent, None)
-        self._bytes += len(plain) - (len(base.plain) if base else 0)
+            return seq, 0, self._frame(step.exchange, [])[0]
+        agent = (step.session_id, step.kind, step.agent_id)
+        if base := self._tips.pop(agent, None):
+            self._bytes -= len(base.blocks) + _TIP_OVERHEAD
         if base and base.depth + 1 < CHAIN_LENGTH:
-            tip, prefix = _Tip(base.chain, base.depth + 1, plain), base.plain
+            chain, depth, earlier = base.chain, base.depth + 1, _decode_blocks(base.blocks)
         else:
-            tip, prefix = _Tip(seq, 0, plain), None
-        self._tips[agent] = tip
-        self._shrink()
-        return tip.chain, tip.depth, _compress(plain, prefix)
+            chain, depth, earlier = seq, 0, []
+        frame, own = self._frame(step.exchange, earlier)
+        tip = self._tips[agent] = _Tip(chain, depth, _encode(own))
+        self._bytes += len(tip.blocks) + _TIP_OVERHEAD
+        while self._bytes > TIP_BYTES and len(self._tips) > 1:
+            self._bytes -= len(self._tips.popitem(last=False)[1].blocks) + _TIP_OVERHEAD
+        return chain, depth, frame
 
-    def _shrink(self) -> None:
-        while len(self._tips) > PREFIX_CACHE_CHAINS or (
-            self._bytes > PREFIX_CACHE_BYTES and len(self._tips) > 1
-        ):
-            self._bytes -= len(self._tips.popitem(last=False)[1].plain)
+    def _frame(self, exchange: Exchange, earlier: list[Block]) -> tuple[bytes, list[Block]]:
+        """With the blocks of its request. No later exchange repeats a reply as it is framed here."""
+        plain = _encode(exchange)
+        edges = _edges(exchange, plain)
+        offsets = [0, *accumulate(map(itemgetter(0), earlier))]
+        copies, new, at, expected = [], [], 0, 0
+        own: list[Block] = []
+        for start, end, first, after in blocks.repeated(earlier, plain, edges[-1]):
+            copies.append((start - at, offsets[first], offsets[after]))
+            if at < start:
+                new.append(plain[at:start])
+                own += blocks.cut(plain, at, start, edges, has_changed=first != expected)
+            own += earlier[first:after]
+            at, expected = end, after
+        own += blocks.cut(plain, at, edges[-1], edges, has_changed=expected < len(earlier))
+        data = self._compress(b"".join([*new, plain[at:]]))
+        self.packed_bytes += len(data)
+        return _encode(_Frame(copies, data, xxh3_64_intdigest(plain))), own
+
+    def _compress(self, data: bytes) -> bytes:
+        if len(data) < _SMALL_BYTES:
+            return self._quick.compress(data, zstd.ZstdCompressor.FLUSH_FRAME)
+        options: dict[int, int] = {}
+        if len(data) > _LONG_DISTANCE_BYTES:  # What went upstream is often the app's request again.
+            options[zstd.CompressionParameter.enable_long_distance_matching] = 1
+            options[zstd.CompressionParameter.window_log] = min(len(data).bit_length(), _MAX_WINDOW_LOG)
+        return zstd.compress(data, options=options)
+
+
+def _edges(exchange: Exchange, plain: bytes) -> list[int]:
+    """Around the length of each request body, which changes at every step. The last is their end."""
+    edges: list[int] = []
+    at = 0
+    bodies = (
+        (b"\xa4body", exchange.body),
+        (b"\xa8own_body", exchange.own_body),
+        (b"\xa9sent_body", exchange.sent_body),
+    )
+    for key, body in bodies:
+        if body:
+            length_at = plain.index(key, at) + len(key)
+            at = length_at + _LENGTH_BYTES.get(plain[length_at], 0)
+            edges += length_at, at
+            at += len(body)
+    return [*edges, at]
+
+
+class Unpacker:
+    """The exchanges of some chains, in any order. In the order of a chain, each frame is read once."""
+
+    def __init__(self) -> None:
+        self._chains: defaultdict[int, list[bytes]] = defaultdict(list)
+        self._places: dict[str, tuple[int, int]] = {}
+        self._reached: dict[int, tuple[int, Parts]] = {}
+
+    def add(self, step_id: str, chain: int, data: bytes) -> None:
+        """Give a chain's frames in order, from its first."""
+        self._places[step_id] = chain, len(self._chains[chain])
+        self._chains[chain].append(data)
+
+    def exchange(self, step_id: str) -> Exchange | None:
+        if step_id not in self._places:
+            return None
+        chain, depth = self._places[step_id]
+        frames = self._chains[chain]
+        reached, parts = self._reached.pop(chain, (-1, ()))
+        if reached > depth:
+            reached, parts = -1, ()
+        for data in frames[reached + 1 : depth + 1]:
+            parts = _parts_of(data, parts)
+        if depth + 1 < len(frames):
+            self._reached[chain] = depth, parts
+        return decode_exchange(_joined(frames[depth], parts))
 
 
 def unpack(frames: Iterable[tuple[str, int, bytes]]) -> Iterator[tuple[str, bytes]]:
@@ -80,20 +179,38 @@ def unpack(frames: Iterable[tuple[str, int, bytes]]) -> Iterator[tuple[str, byte
 
 
 def unpack_frame(data: bytes, previous: bytes | None) -> bytes:
+    return _joined(data, _parts_of(data, [previous] if previous else []))
+
+
+def _parts_of(data: bytes, previous: Parts) -> Parts:
+    """It costs what the frame adds, however long the exchange is."""
+    if data[:4] == _ZSTD_MAGIC:
+        return [_decompress(data, b"".join(previous))]
+    frame, ends = _decode_frame(data), list(accumulate(map(len, previous)))
+    new, at = memoryview(_decompress(frame.new)), 0
+    parts: list[bytes | memoryview] = []
+    for new_size, start, end in frame.copies:
+        parts.append(new[at : at + new_size])
+        at += new_size
+        first, last = bisect_right(ends, start), bisect_right(ends, end - 1)
+        copied = list(previous[first : last + 1])
+        copied[-1] = memoryview(copied[-1])[: end - (ends[last] - len(previous[last]))]
+        copied[0] = memoryview(copied[0])[start - (ends[first] - len(previous[first])) :]
+        parts += copied
+    return [*filter(None, parts), new[at:]]
+
+
+def _joined(data: bytes, parts: Parts) -> bytes:
+    """The encoded exchange of this frame."""
+    plain = b"".join(parts)
+    if data[:4] != _ZSTD_MAGIC and xxh3_64_intdigest(plain) != _decode_frame(data).checksum:
+        raise zstd.ZstdError("A stored exchange is damaged: it does not match its checksum.")
+    return plain
+
+
+def _decompress(data: bytes, prefix: bytes = b"") -> bytes:
     return zstd.decompress(
         data,
-        zstd_dict=zstd.ZstdDict(previous, is_raw=True).as_prefix if previous else None,
+        zstd_dict=zstd.ZstdDict(prefix, is_raw=True).as_prefix if prefix else None,
         options={zstd.DecompressionParameter.window_log_max: _MAX_WINDOW_LOG},
     )
-
-
-def _compress(plain: bytes, prefix: bytes | None) -> bytes:
-    options: dict[int, int] = {zstd.CompressionParameter.checksum_flag: 1}
-    span = len(plain) + len(prefix or b"")
-    if span < _SMALL_BYTES:  # The fastest level loses sight of a longer prefix.
-        options[zstd.CompressionParameter.compression_level] = 1
-    elif span > _LONG_DISTANCE_BYTES:
-        options[zstd.CompressionParameter.enable_long_distance_matching] = 1
-        options[zstd.CompressionParameter.window_log] = min(span.bit_length(), _MAX_WINDOW_LOG)
-    dictionary = zstd.ZstdDict(prefix, is_raw=True).as_prefix if prefix else None
-    return zstd.compress(plain, options=options, zstd_dict=dictionary)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from steptape.tracer.records import Cost, Record
+from steptape.tracer.step_list import check_held
 from steptape.tracer.store import reading
 from steptape.tracer.store.analysis import derived
 from steptape.tracer.store.chains import Packer
@@ -14,9 +15,11 @@ _TABLES = (*COLUMNS, "starts")
 
 def pack_session(records: Iterable[Record], stamp: Callable[[], int]) -> tuple[Batch, set[str | None]]:
     """The slow part of an insert, which needs no transaction, and so keeps no other write waiting."""
-    batch, sessions = Batch(Packer()), set()
+    packer = Packer()
+    batch, sessions = Batch(packer), set()
     for record in records:
         batch.add(stamp(), decode_record(encode_record(record)))
+        check_held(packer.packed_bytes)
         sessions.add(session_of(record))
     return batch, sessions
 

@@ -1,8 +1,9 @@
 """From the private tables back to records."""
 
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec.structs import asdict, replace
@@ -21,8 +22,9 @@ from steptape.tracer.records import (
     SessionRecord,
     StepRecord,
 )
+from steptape.tracer.step_list import StepList
 from steptape.tracer.store.base import Dialect, Progress, Spend, SpendScope, StoredLink
-from steptape.tracer.store.chains import decode_exchange, unpack
+from steptape.tracer.store.chains import Unpacker, decode_exchange, unpack
 from steptape.tracer.store.database import Row, Transaction, appended_after, bindable, placeholders
 from steptape.tracer.store.selection import MASKED_MATCHES, Selection
 from steptape.tracer.store.tables import CALL_FIELDS, RESULT_FIELDS, STEP_FIELDS, decode_record
@@ -150,7 +152,7 @@ def stored_exchanges(transaction: Transaction, session_id: str) -> Iterator[tupl
         yield step_id, decode_exchange(plain)
 
 
-def steps(transaction: Transaction, session_id: str, with_exchanges: bool) -> list[StepRecord]:
+def steps(transaction: Transaction, session_id: str, with_exchanges: bool) -> Sequence[StepRecord]:
     [found] = steps_of_each(transaction, [session_id], with_exchanges)
     if not found and not session_exists(transaction, session_id):
         raise no_session(session_id)
@@ -159,34 +161,31 @@ def steps(transaction: Transaction, session_id: str, with_exchanges: bool) -> li
 
 def steps_of_each(
     transaction: Transaction, ids: Sequence[str], with_exchanges: bool
-) -> Iterator[list[StepRecord]]:
-    """It reads all now, and unpacks one session at a time, which needs the transaction no longer."""
-    among, stored, frames = _among(ids), defaultdict(list), defaultdict(list)
-    for _, step in _stored_steps(transaction, ids):
-        stored[step.session_id].append(step)
-    sql = (
-        f"SELECT session_id, step_id, depth, data FROM internal.exchanges WHERE {among} ORDER BY chain, depth"
-    )
-    for session_id, step_id, depth, data in transaction.execute(sql, ids) if with_exchanges else ():
-        frames[session_id].append((step_id, depth, data))
+) -> Iterator[Sequence[StepRecord]]:
+    """It reads all now, and unpacks one exchange at a time, which needs the transaction no longer."""
+    among, stored = _among(ids), defaultdict(list)
     releases = {it.step_id: it for it in records(transaction, "releases", among, ids)}
     names = {(it.session_id, it.agent_id): it.name for it in records(transaction, "agent_names", among, ids)}
+    for _, step in _stored_steps(transaction, ids):
+        named = replace(step, agent=names.get((step.session_id, step.agent_id), step.agent))
+        stored[step.session_id].append(_released(named, releases.get(step.id)))
+    if not with_exchanges:
+        return (stored[session_id] for session_id in bindable(ids))
+    unpackers = _unpackers(transaction, among, ids)
 
-    def whole(session_id: str) -> list[StepRecord]:
-        exchanges = {step_id: decode_exchange(plain) for step_id, plain in unpack(frames[session_id])}
-        return [
-            _released(
-                replace(
-                    step,
-                    agent=names.get((session_id, step.agent_id), step.agent),
-                    exchange=exchanges.get(step.id),
-                ),
-                releases.get(step.id),
-            )
-            for step in stored[session_id]
-        ]
+    def complete(unpacker: Unpacker, step: StepRecord) -> StepRecord:
+        return replace(step, exchange=_released_exchange(unpacker.exchange(step.id), releases.get(step.id)))
 
-    return map(whole, bindable(ids))
+    return (StepList(stored[it], partial(complete, unpackers[it])) for it in bindable(ids))
+
+
+def _unpackers(transaction: Transaction, where: str, parameters: Row) -> defaultdict[str, Unpacker]:
+    """By session. Sorting the frames here spares the database a copy of them."""
+    sql = f"SELECT chain, depth, session_id, step_id, data FROM internal.exchanges WHERE {where}"
+    found: defaultdict[str, Unpacker] = defaultdict(Unpacker)
+    for chain, _, session_id, step_id, data in sorted(transaction.execute(sql, parameters)):
+        found[session_id].add(step_id, chain, data)
+    return found
 
 
 def scores(transaction: Transaction, session_id: str) -> list[ScoreRecord]:
@@ -216,11 +215,12 @@ def _released(step: StepRecord, release: ReleaseRecord | None) -> StepRecord:
         else replace(call, verdict=release.verdict, reason=release.reason or call.reason)
         for call in step.calls
     ]
-    exchange = step.exchange and _released_exchange(step.exchange, release)
-    return replace(step, calls=tuple(calls), refusal=release.refusal, held_until=None, exchange=exchange)
+    return replace(step, calls=tuple(calls), refusal=release.refusal, held_until=None)
 
 
-def _released_exchange(stored: Exchange, release: ReleaseRecord) -> Exchange:
+def _released_exchange(stored: Exchange | None, release: ReleaseRecord | None) -> Exchange | None:
+    if stored is None or release is None:
+        return stored
     return replace(stored, delivered=release.delivered, withheld=release.withheld)
 
 
@@ -235,14 +235,9 @@ def exchange(transaction: Transaction, step_id: str) -> Exchange | None:
     sql = "SELECT chain, depth FROM internal.exchanges WHERE session_id = ? AND step_id = ?"
     if not (place := transaction.execute(sql, key)):
         return None
-    frames = transaction.execute(
-        "SELECT step_id, depth, data FROM internal.exchanges"
-        " WHERE session_id = ? AND chain = ? AND depth <= ? ORDER BY depth",
-        [key[0], *place[0]],
-    )
-    [(_, plain)] = deque(unpack(frames), maxlen=1)
+    unpackers = _unpackers(transaction, "session_id = ? AND chain = ? AND depth <= ?", [key[0], *place[0]])
     releases = records(transaction, "releases", "session_id = ? AND step_id = ?", key)
-    return _released_exchange(decode_exchange(plain), releases[-1]) if releases else decode_exchange(plain)
+    return _released_exchange(unpackers[key[0]].exchange(step_id), releases[-1] if releases else None)
 
 
 def links(transaction: Transaction, keys: Sequence[int]) -> list[StoredLink]:

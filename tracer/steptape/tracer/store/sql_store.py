@@ -124,17 +124,17 @@ class SqlStore:
         self._writer.show_starts(session_id)
         return self._read(reading.session, session_id, about=session_id)
 
-    def steps(self, session_id: str, *, exchanges: bool = False) -> list[StepRecord]:
+    def steps(self, session_id: str, *, exchanges: bool = False) -> Sequence[StepRecord]:
         with self._slow.turn("reads of whole sessions"), self._current(session_id).read() as transaction:
             return reading.steps(transaction, session_id, exchanges)
 
-    def steps_to_replay(self, session_id: str) -> list[StepRecord]:
+    def steps_to_replay(self, session_id: str) -> Sequence[StepRecord]:
         with self._slow.turn("loads of replays"), self._current(session_id).read() as transaction:
             return reading.steps(transaction, session_id, True)
 
     def steps_of_each(
         self, session_ids: Sequence[str], *, exchanges: bool = False
-    ) -> Iterator[list[StepRecord]]:
+    ) -> Iterator[Sequence[StepRecord]]:
         for session_id in session_ids:
             database = self._current(session_id)
         with self._slow.turn("reads of whole sessions"), database.read() as transaction:

@@ -9,6 +9,7 @@ from msgspec import structs
 
 from steptape.tracer.errors import TapeError
 from steptape.tracer.records import Exchange, Response, ScoreRecord, SessionRecord, StepRecord
+from steptape.tracer.step_list import outline
 from steptape.tracer.tapes import limits, schema, syntax
 from steptape.tracer.tapes.pieces import Copy, History, by_lines
 
@@ -36,12 +37,12 @@ class _Writer:
         self._scores: defaultdict[str | None, list[ScoreRecord]] = defaultdict(list)
         for score in scores:
             self._scores[score.step_id].append(score)
-        self._numbers: dict[str | None, int] = {step.id: number for number, step in enumerate(steps)}
-        agents = dict.fromkeys(step.agent_id for step in steps if step.agent_id)
+        self._numbers: dict[str | None, int] = {step.id: number for number, step in enumerate(outline(steps))}
+        agents = dict.fromkeys(step.agent_id for step in outline(steps) if step.agent_id)
         self._agents: dict[str | None, int] = {agent: number for number, agent in enumerate(agents)}
         self._queries: dict[str | None, int] = {}
         self._history = History()
-        self._bytes = self._pieces = 0
+        self._expansion = limits.Expansion()
 
     def sections(self, session: SessionRecord) -> Iterator[_Written]:
         labels = schema.recast(
@@ -87,17 +88,18 @@ class _Writer:
         replies = History()  # each step's reply stays whole, to be read on its own
         for part, response in ("response", exchange.response), ("delivered", exchange.delivered):
             if response:
-                pieces = self._counted(by_lines(response.body))
-                yield _section(name := f"{step} {part}", _response(response), replies.add(name, pieces))
+                name = f"{step} {part}"
+                yield _section(name, _response(response), self._added(replies, name, by_lines(response.body)))
 
     def _request_body(self, name: str, body: bytes) -> list[bytes | Copy]:
-        return self._history.add(name, self._counted(self._history.cut(body)))
+        return self._added(self._history, name, self._history.cut(body))
 
-    def _counted(self, pieces: list[bytes]) -> list[bytes]:
-        self._bytes += sum(map(len, pieces))
-        self._pieces += len(pieces)
-        syntax.check_expansion(self._bytes, self._pieces)
-        return pieces
+    def _added(self, history: History, name: str, pieces: list[bytes]) -> list[bytes | Copy]:
+        self._expansion.add_pieces(len(pieces))
+        written = history.add(name, pieces)
+        spelled = sum(len(piece) for piece in written if isinstance(piece, bytes))
+        self._expansion.add_body(name, sum(map(len, pieces)), spelled)
+        return written
 
 
 def _response(response: Response) -> schema.ResponseFields:

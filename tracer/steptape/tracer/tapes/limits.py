@@ -1,10 +1,15 @@
 """How large a tape may be. Export holds to the same limits, so whatever it writes can be loaded."""
 
+from collections import Counter
+
 from steptape.tracer.errors import TapeError
+from steptape.tracer.step_list import MAX_HELD_BYTES
 
 MAX_TAPE_BYTES = 64 * 2**20
-MAX_EXPANDED_BYTES = 512 * 2**20
-"""Of all bodies, once the history that the tape holds only once is repeated."""
+MAX_EXPANDED_BYTES = 4 * 2**30
+"""Of all bodies, once the history that the tape holds only once is repeated. It bounds the time."""
+MAX_REPEATS = 256
+"""Beyond `MAX_HELD_BYTES`, so that a small file cannot ask for minutes of work."""
 MAX_EXPANDED_PIECES = 16_000_000
 MAX_LINES = 2_000_000
 MAX_STEPS = 10_000
@@ -15,3 +20,31 @@ MAX_FILE_BYTES = MAX_TAPE_BYTES + MAX_LINES + 3
 def check(amount: int, limit: int, what: str) -> None:
     if amount > limit:
         raise TapeError(f"the tape is too large: it may have at most {limit:,} {what}")
+
+
+class Expansion:
+    """Counts a tape's bodies, in order. All replies and one step's requests can be in memory together."""
+
+    def __init__(self) -> None:
+        self._requests: Counter[str] = Counter()
+        self._largest = self._replies = self._all = self._spelled = self._pieces = 0
+
+    def add_pieces(self, count: int) -> None:
+        self._pieces += count
+        check(self._pieces, MAX_EXPANDED_PIECES, "pieces of bodies once its copies are expanded")
+
+    def add_body(self, section: str, size: int, spelled: int) -> None:
+        """`spelled` is the part of its size that is not copied from above."""
+        step, _, part = section.rpartition(" ")
+        if part in ("request", "own", "sent"):
+            self._requests[step] += size
+            self._largest = max(self._largest, self._requests[step])
+        else:
+            self._replies += size
+        self._all += size
+        self._spelled += spelled
+        check(
+            self._largest + self._replies, MAX_HELD_BYTES, "bytes of bodies in its replies and any one step"
+        )
+        allowed = min(MAX_HELD_BYTES + MAX_REPEATS * self._spelled, MAX_EXPANDED_BYTES)
+        check(self._all, allowed, "bytes of bodies once its copies are expanded")

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,10 +11,12 @@ from msgspec import Struct, structs
 
 from steptape.tracer.errors import TapeError
 from steptape.tracer.records import Exchange, Response, ResultRecord, ScoreRecord, SessionRecord, StepRecord
+from steptape.tracer.step_list import MAX_HELD_BYTES, StepList
 from steptape.tracer.tapes import limits, schema, syntax
 
 F = TypeVar("F", bound=schema.Fields)
 _SECTION = re.compile(r"session|(step (?:0|[1-9][0-9]{0,8}))( (?:request|own|sent|response|delivered))?")
+_encode = msgspec.msgpack.Encoder().encode
 _LATER_SESSION_FIELDS = ("replay_of", "forked_at", "scores")
 _LATER_STEP_FIELDS = ("host", "user_id", "scores")
 
@@ -22,7 +24,7 @@ _LATER_STEP_FIELDS = ("host", "user_id", "scores")
 class Tape(Struct, frozen=True):
     session: SessionRecord
     """Its id comes from the content, so it is the same at each load and another for a changed tape."""
-    steps: tuple[StepRecord, ...]
+    steps: StepList
     recorded_as: str | None
     """The id that the session had where it was exported, if the tape is to be believed."""
     scores: tuple[ScoreRecord, ...]
@@ -68,17 +70,16 @@ class _Loader:
         numbers = [int(name[5:]) for name in sections if name[5:].isdigit()]
         limits.check(len(numbers), limits.MAX_STEPS, "steps")
         self._steps = {number: self._fields(f"step {number}", schema.StepFields) for number in numbers}
-        self._exchanges = {number: self._exchange(f"step {number}") for number in numbers}
-        self._digest = self._content_digest(self._session, self._steps)
+        self._digest, self._run_digest = self._digests()
 
     def tape(self) -> Tape:
         session = schema.recast(self._session, SessionRecord, id=self._id("session"), owner=self._owner)
-        steps = tuple(map(self._step, self._steps))
+        steps = list(map(self._step, self._steps))
         queries = sum(len(step.query or "") for step in steps)
-        limits.check(queries, limits.MAX_EXPANDED_BYTES, "characters of queries over all its steps")
-        bare = {number: _without(fields, _LATER_STEP_FIELDS) for number, fields in self._steps.items()}
-        run_digest = self._content_digest(_without(self._session, _LATER_SESSION_FIELDS), bare)
-        return Tape(session, steps, self._session.recorded_as, tuple(self._scores()), run_digest)
+        limits.check(queries, MAX_HELD_BYTES, "characters of queries over all its steps")
+        numbers = {step.id: number for step, number in zip(steps, self._steps, strict=True)}
+        whole = StepList(steps, lambda step: structs.replace(step, exchange=self._exchange(numbers[step.id])))
+        return Tape(session, whole, self._session.recorded_as, tuple(self._scores()), self._run_digest)
 
     def _scores(self) -> Iterator[ScoreRecord]:
         given: list[tuple[str | None, schema.ScoreFields]] = [(None, it) for it in self._session.scores]
@@ -97,7 +98,8 @@ class _Loader:
     def _body(self, name: str) -> bytes:
         return b"".join(self._sections[name].pieces)
 
-    def _exchange(self, step: str) -> Exchange | None:
+    def _exchange(self, number: int) -> Exchange | None:
+        step = f"step {number}"
         if f"{step} request" not in self._sections:
             return None
         request = self._fields(f"{step} request", schema.RequestFields)
@@ -110,7 +112,7 @@ class _Loader:
             sent_body=self._body(f"{step} sent") if f"{step} sent" in self._sections else None,
             response=self._response(f"{step} response"),
             delivered=self._response(f"{step} delivered"),
-            withheld=self._steps[int(step[5:])].withheld,
+            withheld=self._steps[number].withheld,
         )
 
     def _response(self, name: str) -> Response | None:
@@ -120,18 +122,25 @@ class _Loader:
         headers = schema.response_headers(fields.headers)
         return Response(fields.status, headers, body, _fitted(fields.pace, len(body)), fields.cut)
 
-    def _content_digest(self, session: schema.SessionFields, steps: Mapping[int, schema.StepFields]) -> bytes:
-        """A field that a later version added counts only where it is set, so that a tape keeps its id."""
-        labels = structs.replace(session, recorded_as=None)
-        digest = hashlib.sha256(msgspec.msgpack.encode([self._owner, labels]))
-        for number, fields in steps.items():
+    def _digests(self) -> tuple[bytes, bytes]:
+        """Of the content, and of the run alone. Reading each exchange for them also checks it.
+
+        A field that a later version added counts only where it is set, so that a tape keeps its id.
+        """
+        labels = structs.replace(self._session, recorded_as=None)
+        whole, run = (
+            hashlib.sha256(_encode([self._owner, it]))
+            for it in (labels, _without(labels, _LATER_SESSION_FIELDS))
+        )
+        for number, fields in self._steps.items():
             # A store works out the source that an older tape lacks, and the step is still the same.
             content = structs.replace(fields, cost_source=None)
-            exchange = structs.asdict(found) if (found := self._exchanges[number]) else None
+            exchange = structs.asdict(found) if (found := self._exchange(number)) else None
             if exchange and exchange["own_body"] is None:
                 del exchange["own_body"]
-            digest.update(msgspec.msgpack.encode([number, content, exchange]))
-        return digest.digest()
+            whole.update(_encode([number, content, exchange]))
+            run.update(_encode([number, _without(content, _LATER_STEP_FIELDS), exchange]))
+        return whole.digest(), run.digest()
 
     def _id(self, name: str) -> str:
         return hashlib.sha256(self._digest + name.encode()).hexdigest()[:16]
@@ -165,7 +174,7 @@ class _Loader:
             query=self._other(number, number if fields.query_of is None else fields.query_of).query,
             results=[self._result(number, result) for result in fields.results],
         )
-        return structs.replace(record, exchange=self._exchanges[number], imported=True)
+        return structs.replace(record, imported=True)
 
 
 def _without(fields: F, names: Container[str]) -> F:

@@ -1,5 +1,6 @@
 """Cuts a body into the pieces that a tape's lines hold. Joined, they are always the body again."""
 
+import io
 import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -12,8 +13,8 @@ _BINARY_ROW = 3 * 1024
 _WORTH_A_COPY = 48
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
 _items = msgspec.json.Decoder(list[Raw]).decode
-_LINE_END = re.compile(rb"(?<=\n)")
-_INNER_CUT = re.compile(rb'(?<=\\n)|(?<=\n)|(?=, ?\{")')
+_INNER_CUT = re.compile(rb'\\n|\n|, ?\{"')
+_HEAD = 64
 
 Copy = tuple[str, int, int]
 """An earlier body's name, and a slice of its pieces."""
@@ -21,16 +22,15 @@ Copy = tuple[str, int, int]
 
 def is_text(body: bytes) -> bool:
     try:
-        body.decode()
+        return body.isascii() or bool(body.decode())
     except UnicodeDecodeError:
         return False
-    return True
 
 
 def by_lines(body: bytes) -> list[bytes]:
     if not is_text(body):
         return [body[at : at + _BINARY_ROW] for at in range(0, len(body), _BINARY_ROW)]
-    return [line for line in _LINE_END.split(body) if line]
+    return io.BytesIO(body).readlines()
 
 
 class History:
@@ -70,8 +70,9 @@ class History:
 
     def _cut_inside(self, piece: bytes) -> Sequence[bytes]:
         if piece not in self._inner:
-            parts = _INNER_CUT.split(piece) if len(piece) > _LONG else [piece]
-            self._inner[piece] = [part for part in parts if part]
+            marks = _INNER_CUT.finditer(piece) if len(piece) > _LONG else ()
+            cuts = [0, *(it.start() if it[0].startswith(b",") else it.end() for it in marks), len(piece)]
+            self._inner[piece] = [piece[a:b] for a, b in pairwise(cuts) if a < b]
         return self._inner[piece]
 
     def _longest_run(self, pieces: list[bytes], at: int, source: str | None) -> Copy | None:
@@ -92,14 +93,20 @@ class History:
 def _json_cuts(body: bytes) -> Iterator[int]:
     at = 0
     for raw in _members(body).values():
-        value = bytes(raw)
-        if (start := body.find(value, at)) < 0:  # a repeated key has put the members out of order
+        value = memoryview(raw)
+        if (start := _place(body, value, at)) < 0:  # a repeated key has put the members out of order
             return
-        if value.startswith(b"[") and len(value) > _WORTH_A_COPY:
+        if body.startswith(b"[", start) and len(value) > _WORTH_A_COPY:
             at = start + 1
             yield at
             for item in _items(value):
-                at = body.index(bytes(item), at) + len(item)
+                at = _place(body, memoryview(item), at) + len(item)
                 yield at
         at = start + len(value)
         yield at
+
+
+def _place(body: bytes, value: memoryview, after: int) -> int:
+    """A search for all of a long value would take far longer than this comparison."""
+    at = body.find(value[:_HEAD], after)
+    return at if at < 0 or body.startswith(value, at) else body.find(value, at)

@@ -21,6 +21,7 @@ VERSION = 3
 LISTS = {"call": "calls", "result": "results", "header": "headers", "score": "scores"}
 """Fields that take a line for each item."""
 
+_END = b"\n[end]\n"
 _ENDINGS = {"!": "\r\n", "|": "\n", "+": ""}
 _FIRST_LINE = re.compile(rb"steptape tape (\d{1,9})", re.IGNORECASE)
 _COPY = re.compile(r"(.+) (\d{1,9})-(\d{1,9})")
@@ -44,13 +45,14 @@ CONVERTERS: dict[int, Callable[[Sections], Sections]] = {
 
 
 def write(sections: Iterable[tuple[str, dict[str, Any], Iterable[bytes | Copy]]]) -> bytes:
-    lines = [f"steptape tape {VERSION}"]
+    written, count, size = [f"steptape tape {VERSION}\n".encode()], 3, 0
     for name, fields, body in sections:
-        lines += ["", f"[{name}]", *_field_lines(fields), *map(_body_line, body)]
-    data = "\n".join([*lines, "", "[end]", ""]).encode()
-    limits.check(len(lines) + 2, limits.MAX_LINES, "lines")
-    limits.check(len(data), limits.MAX_TAPE_BYTES, "bytes")
-    return data
+        lines = ["", f"[{name}]", *_field_lines(fields), *map(_body_line, body), ""]
+        written.append("\n".join(lines).encode())
+        count, size = count + len(lines) - 1, size + len(written[-1])
+        limits.check(count, limits.MAX_LINES, "lines")
+        limits.check(len(written[0]) + size + len(_END), limits.MAX_TAPE_BYTES, "bytes")
+    return b"".join([*written, _END])
 
 
 def read(data: bytes) -> Sections:
@@ -109,7 +111,8 @@ class _Reader:
     def __init__(self) -> None:
         self._sections: Sections = {}
         self._name = ""
-        self._bytes = self._pieces = 0
+        self._expansion = limits.Expansion()
+        self._spelled = 0
 
     def read(self, lines: Iterable[tuple[int, bytes]]) -> Sections:
         for number, line in lines:
@@ -140,12 +143,15 @@ class _Reader:
         elif found := _FIELD.fullmatch(line):
             self._set(found[1].lower(), msgspec.json.decode(found[2]))
         else:
-            self._extend(self._body_pieces(line[0], line[1:].removeprefix(" ")))
+            self._extend(self._body_pieces(line[0], line[1:].removeprefix(" ")), is_copy=line[0] == "=")
 
     def _open(self, name: str, number: int) -> None:
         if name in self._sections:
             raise ValueError(f"[{name[:40]}] is there twice")
-        self._name = name
+        if self._name:
+            size = sum(map(len, self._sections[self._name].pieces))
+            self._expansion.add_body(self._name, size, self._spelled)
+        self._name, self._spelled = name, 0
         self._sections[name] = Section(number)
 
     def _set(self, name: str, value: Any) -> None:
@@ -174,13 +180,7 @@ class _Reader:
             raise ValueError(f"it copies pieces {first}-{last} of [{name[:40]}], which are not above it")
         return source.pieces[first - 1 : last]
 
-    def _extend(self, pieces: list[bytes]) -> None:
-        self._pieces += len(pieces)
-        self._bytes += sum(map(len, pieces))
-        check_expansion(self._bytes, self._pieces)
+    def _extend(self, pieces: list[bytes], *, is_copy: bool) -> None:
+        self._expansion.add_pieces(len(pieces))
+        self._spelled += 0 if is_copy else len(pieces[0])
         self._sections[self._name].pieces += pieces
-
-
-def check_expansion(size: int, pieces: int) -> None:
-    limits.check(size, limits.MAX_EXPANDED_BYTES, "bytes of bodies once its copies are expanded")
-    limits.check(pieces, limits.MAX_EXPANDED_PIECES, "pieces of bodies once its copies are expanded")

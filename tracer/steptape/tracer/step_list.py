@@ -1,0 +1,74 @@
+"""A session's steps with their exchanges, of which only the one in use is in memory.
+
+Each request repeats the history, so all of them together can be a hundred times what the session holds.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import overload
+
+from steptape.tracer.errors import TooLargeError
+from steptape.tracer.records import StepRecord
+
+MAX_HELD_BYTES = 512 * 2**20
+
+_Change = Callable[[StepRecord], StepRecord]
+
+
+class StepList(Sequence[StepRecord]):
+    """Reading an item unpacks its exchange anew. Keep none, and use `outline` if you need no exchange."""
+
+    def __init__(self, outline: Sequence[StepRecord], complete: _Change) -> None:
+        self.outline, self.complete = outline, complete
+
+    def __len__(self) -> int:
+        return len(self.outline)
+
+    def __iter__(self) -> Iterator[StepRecord]:
+        return map(self.complete, self.outline)
+
+    @overload
+    def __getitem__(self, at: int) -> StepRecord: ...
+
+    @overload
+    def __getitem__(self, at: slice) -> "StepList": ...
+
+    def __getitem__(self, at: int | slice) -> "StepRecord | StepList":
+        if isinstance(at, slice):
+            return StepList(self.outline[at], self.complete)
+        return self.complete(self.outline[at])
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Sequence) or len(self) != len(other):
+            return False
+        return all(own == theirs for own, theirs in zip(self, other, strict=True))
+
+    @classmethod
+    def of(cls, steps: Sequence[StepRecord]) -> "StepList":
+        return steps if isinstance(steps, StepList) else cls(steps, lambda step: step)
+
+    @classmethod
+    def joined(cls, sessions: Sequence[Sequence[StepRecord]]) -> "StepList":
+        lists = list(map(cls.of, sessions))
+        completes = {step.id: steps.complete for steps in lists for step in steps.outline}
+        return cls([step for steps in lists for step in steps.outline], lambda step: completes[step.id](step))
+
+    def where(self, is_wanted: Callable[[StepRecord], object]) -> "StepList":
+        """`is_wanted` is given the outline's steps."""
+        return StepList(list(filter(is_wanted, self.outline)), self.complete)
+
+    def changed(self, change: _Change) -> "StepList":
+        """The change is made to each step as it is read, and so not to the outline."""
+        return StepList(self.outline, lambda step: change(self.complete(step)))
+
+
+def outline(steps: Sequence[StepRecord]) -> Sequence[StepRecord]:
+    """The same steps, which may lack their exchanges, at no cost."""
+    return StepList.of(steps).outline
+
+
+def check_held(size: int) -> None:
+    """For whatever keeps a part of each exchange. A tape's steps can differ by more than it holds."""
+    if size > MAX_HELD_BYTES:
+        raise TooLargeError(
+            f"The session is too large: without its repeats, it has over {MAX_HELD_BYTES:,} bytes."
+        )

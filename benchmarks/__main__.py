@@ -7,7 +7,7 @@ import sys
 
 import uvloop
 
-from benchmarks import analysis, audio, comparison, grouping, redaction, scale, waits
+from benchmarks import analysis, audio, comparison, delays, grouping, large, redaction, scale, waits
 from benchmarks.client import BenchmarkError
 from benchmarks.report import Figure, print_table
 from benchmarks.servers import Provider
@@ -23,6 +23,9 @@ BENCHMARKS = {
     "length": scale.length,
     "redaction": redaction.redaction,
     "disk": scale.disk,
+    "large": large.large_disk,
+    "images": large.screenshots,
+    "delays": delays.delays,
     "store": scale.store,
     "soak": scale.soak,
     "analysis": analysis.analysis,

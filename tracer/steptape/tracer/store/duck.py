@@ -34,6 +34,7 @@ STORAGE_VERSION = "v2.0.0"
 NO_EXTENSIONS: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 MEMORY_LIMIT = "1GB"
 REWRITE_BYTES = 128 * 2**20
+_FREE_BYTES = 4 * 2**20
 _CACHE_AT_REST = "32MB"
 _LARGE_READ_SECONDS = 0.1
 _KEEP_CACHE_SECONDS = 10
@@ -180,8 +181,17 @@ class DuckDatabase:
             # Each short run would otherwise leave a megabyte of nearly empty blocks.
             if self._root and not self._writing.locked() and self._path.stat().st_size <= REWRITE_BYTES:
                 self._vacuum(tasks=100)
+                if self._free_bytes() > _FREE_BYTES:  # Merging the rows has left their old blocks behind.
+                    self._rewrite()
         self._closed = True
         self._disconnect(self._root)
+
+    def _free_bytes(self) -> int:
+        with self._cursor() as cursor:
+            sql = (
+                "SELECT free_blocks * block_size FROM pragma_database_size() WHERE database_name = 'steptape'"
+            )
+            return int(cursor.execute(sql).fetchall()[0][0])
 
     def _vacuum(self, tasks: int) -> None:
         with self._cursor() as cursor:

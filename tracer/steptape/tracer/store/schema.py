@@ -27,7 +27,7 @@ CREATE TABLE internal.steps (
     session_id TEXT NOT NULL, seq BIGINT NOT NULL, id TEXT NOT NULL, kind TEXT NOT NULL,
     status TEXT NOT NULL, started_at FLOAT8 NOT NULL, step_index INTEGER, turn_index INTEGER,
     agent_id TEXT, agent TEXT, parent_step_id TEXT, previous_step_id TEXT, linked_by TEXT,
-    link_inferred BOOLEAN, api TEXT, upstream TEXT, model TEXT, query TEXT, new_input TEXT, text TEXT,
+    link_inferred BOOLEAN, api TEXT, upstream TEXT, model TEXT, query TEXT {zstd}, new_input TEXT, text TEXT,
     reasoning TEXT, http_status INTEGER, error TEXT, refusal TEXT, latency_ms FLOAT8, first_token_ms FLOAT8,
     cost_usd FLOAT8, charged BOOLEAN, replayed BOOLEAN, trimmed_tokens BIGINT, prompt_hash TEXT, skill TEXT,
     user_id TEXT, key_hash TEXT, held_until FLOAT8, input_tokens BIGINT, output_tokens BIGINT,

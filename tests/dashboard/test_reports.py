@@ -117,9 +117,9 @@ def test_flags_choices_and_matches(store):
         "skill": ["letters"],
         "tag": ["prod"],
     }
-    match = search.first_matches(store, ["weather", "mailing"], DAY_AGO, "BOOM")
+    match = search.first_matches(store, ["weather", "mailing"], "BOOM")
     assert match == {"weather": search.Match("weather", "w0", "result", "boom")}
-    [escaped] = search.first_matches(store, ["weather"], DAY_AGO, "москва").values()
+    [escaped] = search.first_matches(store, ["weather"], "москва").values()
     assert escaped.snippet == '", "at": "Москва"}'
 
 

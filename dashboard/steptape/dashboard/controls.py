@@ -125,10 +125,18 @@ def tabs(query: Query, name: str, label: str, choices: Mapping[str, str]) -> Chi
     )
 
 
-def pager(query: Query, total: int, *more: Children, name: str = "page", size: int = PAGE_SIZE) -> Children:
+def pager(
+    query: Query,
+    total: int,
+    *more: Children,
+    name: str = "page",
+    size: int = PAGE_SIZE,
+    is_exact: bool = True,
+) -> Children:
     """A card's footer."""
     number = max(query.integer(name), 1)
     shown = f"{min((number - 1) * size + 1, total):,}–{min(number * size, total):,} of {total:,}"
+    shown += "" if is_exact else " or more"
     turns = dmc.Pagination(
         id=parameter(name, 1),
         value=number,

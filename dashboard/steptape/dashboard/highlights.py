@@ -12,11 +12,11 @@ from steptape.dashboard.monitors import firing_monitors
 from steptape.dashboard.query import Query, address
 from steptape.tracer.store.reports import problems
 from steptape.tracer.store.reports.cache import Loss
-from steptape.tracer.store.reports.problems import Problem, ProblemQuery
+from steptape.tracer.store.reports.problems import Highlight
 
 SHOWN = 4
 NEW_S = 86400
-_PROBLEMS_READ = 200
+_MOST_NEWS = 2
 _LEAST_SHARE = 0.01
 """Of the period's cost, for a cache loss to be worth a look."""
 
@@ -32,9 +32,8 @@ def highlights(query: Query, losses: Sequence[Loss], cost_usd: float | None) -> 
 def _cards(query: Query, losses: Sequence[Loss], cost_usd: float) -> Iterator[Children]:
     for monitor in firing_monitors()[:2]:
         yield _card("bad", "bell", "Monitor firing", f"{monitor.name}: {monitor.summary}", monitor.href)
-    asked = ProblemQuery(period=query.period, status="open", limit=_PROBLEMS_READ)
-    found = problems.find_problems(context.store(), asked)
-    news = [it for it in found if it.reopened or it.first_seen > time.time() - NEW_S][:2]
+    found = problems.highlights(context.store(), query.period, time.time() - NEW_S, _MOST_NEWS, SHOWN)
+    news = [problem for problem in found if problem.is_news]
     for problem in news:
         yield _problem(query, problem, "bad", "Problem is back" if problem.reopened else "New problem")
     for loss in losses[:1]:
@@ -46,7 +45,7 @@ def _cards(query: Query, losses: Sequence[Loss], cost_usd: float) -> Iterator[Ch
     )
 
 
-def _problem(query: Query, problem: Problem, tone: Tone, title: str) -> Children:
+def _problem(query: Query, problem: Highlight, tone: Tone, title: str) -> Children:
     said = f"{units.plural(problem.sessions, 'session')}: {problem.title}"
     return _card(tone, "alert", title, said, address("problems", id=problem.id, **query.period_parameters))
 

@@ -21,9 +21,9 @@ from steptape.dashboard.live import live
 from steptape.dashboard.query import Query, address
 from steptape.dashboard.score_chart import score_card
 from steptape.tracer.jsontext import dumps
+from steptape.tracer.store.groups import GROUPS
 from steptape.tracer.store.reports import cache, titles, usage
 from steptape.tracer.store.reports.fetching import Period, PeriodOfVersion
-from steptape.tracer.store.reports.groups import GROUPS
 from steptape.tracer.store.reports.sessions import SessionRow, session_rows
 from steptape.tracer.store.reports.usage import Figures, TagCost, Unpriced
 
@@ -141,7 +141,7 @@ def _charts(
     colours: dict[str, str],
     names: dict[str, str],
     cells: Sequence[Figures],
-    latencies: dict[int, list[float]],
+    latencies: dict[int, tuple[float, ...]],
 ) -> list[Children]:
     rows: defaultdict[str | None, list[Figures]] = defaultdict(list)
     for cell in cells:

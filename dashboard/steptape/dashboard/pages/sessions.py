@@ -276,7 +276,8 @@ def session_list(query: Query) -> Children:
         scrolls=True,
     )
     csv = downloads.csv_link("sessions.csv", query)
-    return [_chosen_filters(query), parts.card(None, table, controls.pager(query, total, csv))]
+    pager = controls.pager(query, total, csv, is_exact=not isinstance(total, sessions.AtLeast))
+    return [_chosen_filters(query), parts.card(None, table, pager)]
 
 
 def _listed(rows: list[SessionRow], score: str = "", searched: str = "") -> list[Listed]:
@@ -285,7 +286,7 @@ def _listed(rows: list[SessionRow], score: str = "", searched: str = "") -> list
     store, ids, terms = context.store(), [row.id for row in rows], search.terms_of(searched)
     since = min(row.started_at for row in rows)
     traits = sessions.traits(store, ids, since)
-    matches = search.first_matches(store, ids, since, terms[0]) if terms else {}
+    matches = search.first_matches(store, ids, terms[0]) if terms else {}
     scored = scores.of_sessions(store, [row.id for row in rows if row.scores_given])
     return [
         Listed(

@@ -113,6 +113,10 @@ class Dialect(Struct, frozen=True):
         """Bytes of UTF-8 as text."""
         return f"decode({value})" if self.name == "duckdb" else f"convert_from({value}, 'UTF8')"
 
+    def size(self, text: str) -> str:
+        """In bytes."""
+        return f"strlen({text})" if self.name == "duckdb" else f"octet_length({text})"
+
     def _pick(self, function: str, direction: str, value: str, by: str, where: str) -> str:
         if self.name == "duckdb":
             return f"{function}({value}, {by}) FILTER (WHERE {where})"

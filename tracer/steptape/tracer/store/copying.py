@@ -6,12 +6,13 @@ from contextlib import closing
 from pathlib import Path
 
 from steptape.tracer.errors import InputError
-from steptape.tracer.store import backlog
+from steptape.tracer.store import backlog, changes, word_index
 from steptape.tracer.store.analysis import derived
 from steptape.tracer.store.database import Database, Transaction
 from steptape.tracer.store.folder import DATABASE_FILE
 from steptape.tracer.store.schema import prepare
-from steptape.tracer.store.tables import COLUMNS, all_columns
+from steptape.tracer.store.tables import COLUMNS, TOTALLED, all_columns
+from steptape.tracer.store.totals import sessions
 
 STEPS_PER_COMMIT = 2000
 _END = 2**63 - 1
@@ -33,6 +34,8 @@ def copy_store(source: Database, target: Database, progress: Callable[[int, int]
         with target.write(alone=True) as transaction:
             if _count(transaction, _END) == total:
                 _copy_analysis(snapshot, transaction)
+            changes.note_hours(transaction)
+        sessions.update(target)
 
 
 def _copy_analysis(snapshot: Transaction, target: Transaction) -> None:
@@ -60,6 +63,10 @@ def _copy_next(snapshot: Transaction, target: Transaction, mark: str, last: int)
     sql = "SELECT seq FROM internal.{} WHERE seq > ? AND seq <= ?"
     copied = {table: snapshot.execute(sql.format(table), [start, end]) for table in backlog.SOURCES}
     backlog.add(target, {table: [seq for (seq,) in rows] for table, rows in copied.items()})
+    for table in TOTALLED:
+        changes.note_sessions(target, table, "seq > ? AND seq <= ?", [start, end])
+    changes.note_hours(target, "seq > ? AND seq <= ?", [start, end])
+    word_index.forget(target, start + 1, end)
     target.insert("marks", ("source", "reached"), [(mark, end)])
     return end
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from itertools import count
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -88,6 +89,15 @@ def text_list(texts: Sequence[str]) -> list[str] | None:
 
 def placeholders(values: Sequence[Any]) -> str:
     return ", ".join("?" * len(values))
+
+
+def among_texts(column: str, texts: Iterable[str]) -> tuple[str, list[str]]:
+    """A condition with its parameters, for any number of texts. Binding thousands would take far longer."""
+    listed = bindable(list(texts))
+    joined = "".join(listed)
+    separator = next(chr(code) for code in count(1) if chr(code) not in joined)
+    condition = f"{column} IN (SELECT unnest(string_to_array(?::TEXT, ?::TEXT)))"
+    return (condition, [separator.join(listed), separator]) if listed else ("false", [])
 
 
 def delete_rows(transaction: Transaction, table: str, session_ids: Sequence[str]) -> None:

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from steptape.tracer.records import Cost, Record
 from steptape.tracer.step_list import check_held
-from steptape.tracer.store import reading
+from steptape.tracer.store import changes, reading, word_index
 from steptape.tracer.store.analysis import derived
 from steptape.tracer.store.chains import Packer
-from steptape.tracer.store.database import Transaction, delete_rows, placeholders
+from steptape.tracer.store.database import Transaction, among_texts, delete_rows, placeholders
 from steptape.tracer.store.tables import COLUMNS, Batch, decode_record, encode_record, session_of
+from steptape.tracer.store.totals import hours
 
 _TABLES = (*COLUMNS, "starts")
 
@@ -34,6 +35,8 @@ def insert_session(transaction: Transaction, batch: Batch, sessions: set[str | N
 def set_costs(transaction: Transaction, costs: Mapping[str, Cost]) -> list[str]:
     unpriced = f"cost_usd IS NULL AND id IN ({placeholders(list(costs))})"
     found = transaction.execute(f"SELECT id FROM internal.steps WHERE {unpriced}", list(costs))
+    changes.note_sessions(transaction, "steps", unpriced, list(costs))
+    changes.note_hours(transaction, unpriced, list(costs))
     values = ", ".join(["(?, ?::FLOAT8, ?, ?::BOOLEAN)"] * len(costs))
     transaction.execute(
         "UPDATE internal.steps s SET cost_usd = c.usd, cost_source = c.source,"
@@ -50,11 +53,15 @@ def set_costs(transaction: Transaction, costs: Mapping[str, Cost]) -> list[str]:
 
 
 def delete_sessions(transaction: Transaction, ids: Sequence[str], tables: Iterable[str] = _TABLES) -> None:
-    for table in tables:
+    if not ids:
+        return
+    word_index.forget_steps(transaction, *among_texts("session_id", ids))
+    changes.note_hours(transaction, *among_texts("session_id", ids))
+    hours.forget_noted(transaction)
+    for table in (*tables, "session_totals", "changes"):
         delete_rows(transaction, table, ids)
-    if ids:
-        derived.forget(transaction, ids)
-        transaction.execute("UPDATE internal.store SET edits = edits + 1")
+    derived.forget(transaction, ids)
+    transaction.execute("UPDATE internal.store SET edits = edits + 1")
 
 
 def delete_before(transaction: Transaction, cutoff: float) -> list[str]:

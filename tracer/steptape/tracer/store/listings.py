@@ -5,12 +5,17 @@ from typing import Any
 
 from steptape.tracer.store.base import Store
 from steptape.tracer.store.reading import REQUESTED_MODEL
+from steptape.tracer.store.views import sessions_where
 
 Row = dict[str, Any]
 
 
 def latest_sessions(store: Store, limit: int) -> list[Row]:
-    return _rows(store, "SELECT * FROM sessions ORDER BY started_at DESC, id LIMIT ?", limit)
+    """The kept totals say how far back to look, so that the view is not worked out for every session."""
+    sql = "SELECT started_at FROM internal.kept_totals WHERE is_listed ORDER BY 1 DESC NULLS LAST"
+    edge = store.select(f"{sql} LIMIT 1 OFFSET ?", [limit]).rows
+    recent = f"t.started_at >= {edge[0][0] - 1:f}" if edge else "true"
+    return _rows(store, f"{sessions_where(recent)} ORDER BY started_at DESC, id LIMIT ?", limit)
 
 
 def session_with_alerts(store: Store, session_id: str) -> Row:

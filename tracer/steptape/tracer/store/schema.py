@@ -6,6 +6,7 @@ are seconds since the epoch.
 """
 
 from collections import defaultdict
+from contextlib import suppress
 from itertools import pairwise
 
 from msgspec.structs import replace
@@ -13,13 +14,21 @@ from xxhash import xxh3_64_hexdigest
 
 from steptape.tracer.errors import ConfigError
 from steptape.tracer.records import new_id
-from steptape.tracer.store import backlog
+from steptape.tracer.store import backlog, changes
 from steptape.tracer.store.base import Dialect
 from steptape.tracer.store.chains import decode_exchange, unpack
-from steptape.tracer.store.database import Database, Transaction, placeholders, storable, text_list
+from steptape.tracer.store.database import (
+    Database,
+    RejectedError,
+    Transaction,
+    placeholders,
+    storable,
+    text_list,
+)
 from steptape.tracer.store.old_costs import source_of
 from steptape.tracer.store.stops import IS_STOP
 from steptape.tracer.store.tables import decode_record, header_tags
+from steptape.tracer.store.totals import sessions
 from steptape.tracer.store.views import view_statements
 
 _FIRST_TABLES = """
@@ -189,7 +198,8 @@ CREATE TABLE internal.session_totals (
     started_at FLOAT8, last_at FLOAT8, ended_at FLOAT8, steps BIGINT, tool_calls BIGINT, input_tokens BIGINT,
     output_tokens BIGINT, cost_usd FLOAT8, spent_usd FLOAT8, unpriced_steps BIGINT, held_until FLOAT8,
     blocked_at FLOAT8, stopped BOOLEAN, failed BOOLEAN, waiting BOOLEAN, forked_at INTEGER, replay_of TEXT,
-    experiment TEXT, name TEXT, user_id TEXT, tags TEXT[], query TEXT
+    experiment TEXT, name TEXT, user_id TEXT, tags TEXT[], models TEXT[], agents TEXT[], skills TEXT[],
+    query TEXT
 );
 CREATE TABLE internal.hourly_usage (
     hour BIGINT NOT NULL, split_by TEXT NOT NULL, name TEXT NOT NULL, first_at FLOAT8, last_at FLOAT8,
@@ -215,6 +225,9 @@ CREATE INDEX ON internal.session_totals (session_id);
 CREATE INDEX ON internal.session_totals (started_at DESC NULLS LAST);
 CREATE INDEX ON internal.session_totals (spent_usd DESC NULLS LAST);
 CREATE INDEX ON internal.labels (session_id) WHERE experiment IS NOT NULL OR replay_of IS NOT NULL;
+CREATE INDEX ON internal.steps (session_id) WHERE status = 'error' OR refusal IS NOT NULL;
+CREATE INDEX ON internal.calls (session_id) WHERE verdict = 'denied';
+CREATE INDEX ON internal.results (session_id) WHERE is_error OR denied;
 CREATE INDEX ON internal.hourly_usage (split_by, hour);
 CREATE INDEX ON internal.hourly_losses (hour);
 CREATE INDEX ON internal.hourly_scores (split_by, hour);
@@ -257,6 +270,8 @@ def prepare(database: Database) -> None:
             _upgrade(transaction, database.dialect, installed[0])
             transaction.execute(views)
             transaction.execute("UPDATE internal.store SET version = ?, views = ?", wanted)
+    with suppress(RejectedError):  # `Upkeep` then tries again, and reports it.
+        sessions.update(database)
 
 
 def _installed(transaction: Transaction) -> tuple[int, str]:
@@ -288,6 +303,8 @@ def _upgrade(transaction: Transaction, dialect: Dialect, version: int) -> None:
         _fill_third_columns(transaction)
     if version in (1, 2, 3):
         backlog.add_stored(transaction)
+    if version in (1, 2, 3, 4):
+        changes.note_everything(transaction)
 
 
 def _fill_third_columns(transaction: Transaction) -> None:

@@ -28,7 +28,7 @@ from steptape.tracer.records import (
     StepRecord,
     TrialRecord,
 )
-from steptape.tracer.store import backlog
+from steptape.tracer.store import backlog, changes, word_index
 from steptape.tracer.store.chains import Packer
 from steptape.tracer.store.database import Row, Transaction, storable, text_list
 from steptape.tracer.store.old_costs import is_at_list_price
@@ -80,6 +80,8 @@ COLUMNS = {
 """Of each table that holds records, after `session_id` and `seq`."""
 
 STEP_TABLES = ("steps", "calls", "results", "exchanges", "links")
+TOTALLED = ("steps", "labels", "releases")
+"""A row in one of these changes its session's totals."""
 
 _TABLE_OF: dict[type, str] = {
     ReleaseRecord: "releases",
@@ -141,6 +143,10 @@ class Batch:
     def __init__(self, packer: Packer) -> None:
         self._packer = packer
         self._rows: defaultdict[str, list[Row]] = defaultdict(list)
+        self._starts: list[tuple[str, float]] = []
+        """The session and start of each step."""
+        self._recounted: set[str] = set()
+        """The sessions whose earlier steps now count under another name, or with another score."""
 
     def add(self, seq: int, record: Record) -> None:
         if isinstance(record, StepRecord):
@@ -148,15 +154,32 @@ class Batch:
         elif not isinstance(record, StartRecord):  # A start does not outlive its process: see `Starts`.
             table = _TABLE_OF[type(record)]
             self._rows[table].append((session_of(record), seq, *[_cell(record, c) for c in COLUMNS[table]]))
+            if _recounts(record):
+                self._recounted.add(self._rows[table][-1][0])
 
     def store(self, transaction: Transaction) -> None:
         for table, rows in self._rows.items():
             transaction.insert(table, all_columns(table), map(storable, rows))
         backlog.add(transaction, {table: [row[1] for row in rows] for table, rows in self._rows.items()})
+        self._note_changes(transaction)
+
+    def _note_changes(self, transaction: Transaction) -> None:
+        sessions: dict[str, int] = {}
+        for table in TOTALLED:
+            for row in self._rows.get(table, ()):
+                if row[1] < sessions.get(row[0], word_index.END):
+                    sessions[row[0]] = row[1]
+        moments = [started_at for _, started_at in self._starts]
+        changes.note(transaction, sessions, set(map(changes.hour_of, moments)))
+        changes.note_late_steps(transaction, self._starts)
+        changes.note_hours_of(transaction, self._recounted)
+        if seqs := [row[1] for row in self._rows.get("steps", ())]:
+            word_index.forget(transaction, min(seqs), max(seqs))
 
     def _add_step(self, seq: int, step: StepRecord) -> None:
         key, rows = (step.session_id, seq), self._rows
         rows["steps"].append((*key, *_step_row(step)))
+        self._starts.append((step.session_id, step.started_at))
         for position, call in enumerate(step.calls):
             rows["calls"].append((*key, step.id, position, *_call_fields(call)))
         for ordinal, result in enumerate(step.results):
@@ -165,6 +188,12 @@ class Batch:
             rows["links"] += [(*key, link_key) for link_key in set(step.link_keys)]
         if step.exchange is not None:
             rows["exchanges"].append((*key, step.id, *self._packer.pack(step, seq)))
+
+
+def _recounts(record: Record) -> bool:
+    if isinstance(record, SessionRecord):
+        return record.experiment is not None or record.replay_of is not None
+    return isinstance(record, AgentNameRecord | ScoreRecord)
 
 
 def _step_row(step: StepRecord) -> Row:

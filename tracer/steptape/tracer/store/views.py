@@ -4,6 +4,7 @@ Every join and grouping includes `session_id`, so that a filter on it reaches ea
 """
 
 import re
+from collections.abc import Mapping
 
 from steptape.tracer.scores import EXPERIMENT
 from steptape.tracer.store import stops
@@ -30,6 +31,11 @@ PUBLIC_VIEWS = (
 IDLE_SECONDS = 600
 START_LEASE_SECONDS = 15
 """A call counts as under way for this long after its proxy last said so."""
+# Replayed and refused calls reached no provider. Other requests count when they used tokens.
+IS_SPENT = """
+NOT s.replayed AND s.status <> 'refused' AND s.experiment IS NULL
+    AND (s.kind = 'model' OR s.input_tokens IS NOT NULL)
+"""
 _INTERNAL = re.compile(r"\binternal\.(\w+)")
 
 
@@ -39,30 +45,16 @@ def view_statements(dialect: Dialect) -> str:
     )
 
 
-def sessions_among(dialect: Dialect, chosen: str, since_seq: int = 0) -> str:
-    """The `sessions` view, for the sessions that meet a condition on `session_id`.
-
-    A list of ids, unlike a single one, does not reach the tables under the view, so each is narrowed here.
-    None of these sessions has a step below `since_seq`.
-    """
-    views, parts = _views(dialect), dict[str, str]()
-
-    def narrowed(select: str) -> str:
-        return _INTERNAL.sub(part, select)
-
-    def part(name: re.Match[str]) -> str:
-        if name[1] not in parts:
-            recent = f" AND seq >= {since_seq:d}" if name[1] in ("steps", "results") else ""
-            table = f"SELECT * FROM {name[0]} WHERE {chosen}{recent}"
-            parts[name[1]] = narrowed(views[name[0]]) if name[0] in views else table
-        return f"chosen_{name[1]}"
-
-    select = narrowed(views["sessions"])
-    return f"WITH {', '.join(f'chosen_{name} AS ({sql})' for name, sql in parts.items())} {select}"
+def in_production(session_id: str) -> str:
+    """A condition. A fork's live steps cost real money, but its score is of other code than production's."""
+    return (
+        f"NOT EXISTS (SELECT 1 FROM internal.labels l WHERE l.session_id = {session_id}"
+        " AND (l.experiment IS NOT NULL OR l.replay_of IS NOT NULL))"
+    )
 
 
 def _views(dialect: Dialect) -> dict[str, str]:
-    return {
+    parts = {
         "internal.last_releases": _latest("releases", "step_id"),
         "internal.last_agent_names": _latest("agent_names", "agent_id"),
         "internal.last_deliveries": _latest("deliveries", "alert_id, target"),
@@ -74,11 +66,18 @@ def _views(dialect: Dialect) -> dict[str, str]:
         "internal.under_way": _under_way(dialect),
         "internal.session_tags": _session_tags(dialect),
         "internal.stops": stops.view(dialect),
-        "internal.session_scores": _SESSION_SCORES,
+        "internal.session_scores": session_scores("true"),
+    }
+    return {
+        **parts,
+        "internal.changed_sessions": _CHANGED_SESSIONS,
+        "internal.fresh_totals": _fresh_totals(dialect, parts),
+        "internal.kept_totals": _KEPT_TOTALS,
+        "internal.totals": "SELECT * FROM internal.kept_totals UNION ALL SELECT * FROM internal.fresh_totals",
         **derived.VIEWS,
         "steps": _STEPS,
         "tool_calls": _TOOL_CALLS,
-        "sessions": _sessions(dialect),
+        "sessions": sessions_where("true"),
         "agents": _agents(dialect),
         "skills": _SKILLS,
         "alerts": _ALERTS,
@@ -88,9 +87,10 @@ def _views(dialect: Dialect) -> dict[str, str]:
     }
 
 
-def _latest(table: str, key: str) -> str:
+def _latest(table: str, key: str, where: str = "true") -> str:
     return (
-        f"SELECT DISTINCT ON (session_id, {key}) * FROM internal.{table} ORDER BY session_id, {key}, seq DESC"
+        f"SELECT DISTINCT ON (session_id, {key}) * FROM internal.{table} WHERE {where}"
+        f" ORDER BY session_id, {key}, seq DESC"
     )
 
 
@@ -102,7 +102,8 @@ def _session_labels(dialect: Dialect) -> str:
     return f"""
     SELECT session_id, min(created_at) AS created_at, {latest("name")}, {latest("user_id")},
         {latest("replay_of")}, {latest("forked_at")}, {latest("owner")}, NULL::TEXT[] AS tags,
-        {latest("experiment")}
+        {latest("experiment")}, min(seq) AS first_seq,
+        min(created_at) FILTER (WHERE replay_of IS NOT NULL) AS replay_at
     FROM internal.labels GROUP BY session_id
     """
 
@@ -224,6 +225,9 @@ def _session_figures(dialect: Dialect) -> str:
     def last(value: str, where: str = "s.kind <> 'other'") -> str:
         return dialect.last(value, "s.started_at", where)
 
+    def each(column: str) -> str:
+        return f"array_agg(DISTINCT s.{column}) FILTER (WHERE s.{column} IS NOT NULL) AS {column}s"
+
     decisive = f"{_REFUSAL} IS NOT NULL OR (s.kind = 'model' AND s.status = 'ok')"
     ended_at = "s.started_at + coalesce(s.latency_ms, 0) / 1000"
     # PostgreSQL lets a view gain columns only at its end.
@@ -247,12 +251,16 @@ def _session_figures(dialect: Dialect) -> str:
             {last(f"CASE WHEN {_REFUSAL} IN ('budget', 'loop') THEN {ended_at} END", decisive)} AS blocked_at,
             {last("s.status <> 'ok'")} AS failed,
             {last("s.id", "s.kind = 'model'")} AS last_step_id,
-            coalesce({last("s.open_calls", "s.kind = 'model'")}, {last("s.open_calls")}) AS open_calls
+            coalesce({last("s.open_calls", "s.kind = 'model'")}, {last("s.open_calls")}) AS open_calls,
+            min(s.seq) AS first_seq, max(s.started_at) AS last_at,
+            sum(s.cost_usd) FILTER (WHERE {IS_SPENT}) AS spent_usd,
+            {each("model")}, {each("agent")}, {each("skill")}
         FROM internal.steps s {_RELEASE} GROUP BY s.session_id
     )
     SELECT t.session_id, listed, query, user_id, started_at, ended_at, steps, tool_calls, input_tokens,
         output_tokens, cost_usd, unpriced_steps, held_until, was_refused OR blocked_at IS NOT NULL AS stopped,
-        failed, last_step_id, open_calls, open_calls > coalesce(a.answered, 0) AS waiting, blocked_at
+        failed, last_step_id, open_calls, open_calls > coalesce(a.answered, 0) AS waiting, blocked_at,
+        first_seq, last_at, spent_usd, models, agents, skills
     FROM totals t LEFT JOIN (
         SELECT session_id, step_id, count(DISTINCT position) AS answered FROM internal.results
         WHERE exact AND shown_by <> step_id GROUP BY session_id, step_id
@@ -260,49 +268,86 @@ def _session_figures(dialect: Dialect) -> str:
     """
 
 
-LISTED_EARLY = """(
-    SELECT session_id, created_at AS started_at FROM internal.labels WHERE replay_of IS NOT NULL
-    UNION ALL SELECT session_id, started_at FROM internal.live_starts
-) listed_early"""
-"""A replay, and a session with a call under way, are listed before their first step."""
+_CHANGED_SESSIONS = """
+SELECT session_id FROM internal.changes WHERE session_id IS NOT NULL
+UNION SELECT session_id FROM internal.live_starts
+"""
+_KEPT_TOTALS = """
+SELECT * FROM internal.session_totals t
+WHERE NOT EXISTS (SELECT 1 FROM internal.changed_sessions c WHERE c.session_id = t.session_id)
+"""
+_LOWEST_SEQ = """
+SELECT min(seq) AS seq FROM (
+    SELECT seq FROM internal.changes
+    UNION ALL SELECT first_seq FROM internal.session_totals SEMI JOIN changed USING (session_id)
+)
+"""
 
 
-def _sessions(dialect: Dialect) -> str:
-    """Each view is named once: DuckDB would work one that is named twice out for all sessions."""
-    tags, join_tags = "g.tags", "LEFT JOIN internal.session_tags g ON g.session_id = f.session_id"
-    if dialect.name == "postgresql":  # For a join it would read the steps of all sessions to show a few.
-        tags, join_tags = "(SELECT tags FROM internal.session_tags g WHERE g.session_id = f.session_id)", ""
+def _fresh_totals(dialect: Dialect, views: Mapping[str, str]) -> str:
+    """The rows of `session_totals` for the sessions that have changed, from those sessions' records.
+
+    A replay, and a session with a call under way, are listed before their first step.
+    """
+
+    def narrowed(name: re.Match[str]) -> str:
+        if name[0] in views:
+            return f"({_INTERNAL.sub(narrowed, views[name[0]])})"
+        recent = " WHERE seq >= (FROM lowest)" if name[1] in ("steps", "results", "labels") else ""
+        return f"(FROM {name[0]} SEMI JOIN changed USING (session_id){recent})"
+
+    def join(view: str, alias: str) -> str:
+        """PostgreSQL looks each session up by an index. DuckDB has none, and skips the older rows."""
+        same = f"{alias}.session_id = c.session_id"
+        if dialect.name == "duckdb":
+            return f"LEFT JOIN {_INTERNAL.sub(narrowed, view)} {alias} ON {same}"
+        return f"LEFT JOIN LATERAL (SELECT * FROM {view} {alias} WHERE {same} OFFSET 0) {alias} ON true"
+
+    lowest = f", lowest AS ({_LOWEST_SEQ})" if dialect.name == "duckdb" else ""
+    early = "least(l.replay_at, u.started_at)"
     return f"""
-    SELECT f.session_id AS id, l.name, coalesce(f.query, u.query) AS query,
-        CASE WHEN p.stopped_by IS NOT NULL THEN 'stopped'
-            WHEN f.held_until > {NOW} THEN 'held'
-            WHEN u.session_id IS NOT NULL THEN 'running'
-            WHEN f.blocked_at IS NOT NULL AND p.lifted_at > f.ended_at
-                THEN CASE WHEN p.lifted_at > {NOW} - {IDLE_SECONDS} THEN 'running' ELSE 'abandoned' END
-            WHEN f.stopped AND NOT coalesce(p.lifted_at > f.blocked_at, false) THEN 'stopped'
-            WHEN f.failed THEN 'error'
-            WHEN f.listed AND NOT f.waiting THEN 'done'
-            WHEN f.ended_at > {NOW} - {IDLE_SECONDS} THEN 'running'
-            ELSE 'abandoned' END AS status,
-        {timestamp("least(f.started_at, u.started_at)")} AS started_at, {timestamp("f.ended_at")} AS ended_at,
-        f.steps, f.tool_calls, f.input_tokens, f.output_tokens, f.cost_usd,
-        coalesce(l.user_id, f.user_id, u.user_id) AS user_id, coalesce({tags}, ARRAY[]::TEXT[]) AS tags,
-        l.replay_of, l.forked_at, f.unpriced_steps, p.stopped_by, l.experiment
-    FROM (
-        SELECT session_id, started_at, ended_at, listed, steps, tool_calls, unpriced_steps, query, user_id,
-            input_tokens, output_tokens, cost_usd, held_until, stopped, failed, waiting, blocked_at
-        FROM internal.session_figures
-        UNION ALL
-        SELECT session_id, min(started_at), min(started_at), false, 0, 0, 0, NULL, NULL,
-            NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL
-        FROM {LISTED_EARLY}
-        WHERE NOT EXISTS (SELECT 1 FROM internal.steps s WHERE s.session_id = listed_early.session_id)
-        GROUP BY session_id
-    ) f
-    LEFT JOIN internal.session_labels l ON l.session_id = f.session_id
-    LEFT JOIN internal.stops p ON p.session_id = f.session_id
-    LEFT JOIN internal.under_way u ON u.session_id = f.session_id {join_tags}
-    WHERE f.listed OR l.replay_of IS NOT NULL OR u.session_id IS NOT NULL
+    WITH changed AS (SELECT * FROM internal.changed_sessions){lowest}
+    SELECT c.session_id, least(f.first_seq, l.first_seq) AS first_seq,
+        f.listed IS TRUE OR l.replay_of IS NOT NULL OR u.session_id IS NOT NULL AS is_listed,
+        u.session_id IS NOT NULL AS is_under_way, f.listed IS TRUE AS has_calls,
+        least(coalesce(f.started_at, l.replay_at), u.started_at) AS started_at,
+        greatest(coalesce(f.last_at, l.replay_at), u.started_at) AS last_at,
+        coalesce(f.ended_at, {early}) AS ended_at, coalesce(f.steps, 0) AS steps,
+        coalesce(f.tool_calls, 0) AS tool_calls, f.input_tokens, f.output_tokens, f.cost_usd, f.spent_usd,
+        coalesce(f.unpriced_steps, 0) AS unpriced_steps, f.held_until, f.blocked_at, f.stopped, f.failed,
+        f.waiting, l.forked_at, l.replay_of, l.experiment, l.name,
+        coalesce(l.user_id, f.user_id, u.user_id) AS user_id, g.tags, f.models, f.agents, f.skills,
+        coalesce(f.query, u.query) AS query
+    FROM changed c {join("internal.session_figures", "f")} {join("internal.session_labels", "l")}
+        {join("internal.session_tags", "g")} LEFT JOIN internal.under_way u ON u.session_id = c.session_id
+    WHERE coalesce(f.session_id, l.session_id, u.session_id) IS NOT NULL
+    """
+
+
+STOPS = "LEFT JOIN internal.stops p USING (session_id)"
+STATUS = f"""
+CASE WHEN p.stopped_by IS NOT NULL THEN 'stopped'
+    WHEN t.held_until > {NOW} THEN 'held'
+    WHEN t.is_under_way THEN 'running'
+    WHEN t.blocked_at IS NOT NULL AND p.lifted_at > t.ended_at
+        THEN CASE WHEN p.lifted_at > {NOW} - {IDLE_SECONDS} THEN 'running' ELSE 'abandoned' END
+    WHEN t.stopped AND NOT coalesce(p.lifted_at > t.blocked_at, false) THEN 'stopped'
+    WHEN t.failed THEN 'error'
+    WHEN t.has_calls AND NOT t.waiting THEN 'done'
+    WHEN t.ended_at > {NOW} - {IDLE_SECONDS} THEN 'running'
+    ELSE 'abandoned' END
+"""
+"""Of a session, from its totals as `t`, joined by `STOPS`."""
+
+
+def sessions_where(condition: str) -> str:
+    """The `sessions` view, for the totals, as `t`, that meet a condition."""
+    return f"""
+    SELECT t.session_id AS id, name, query, {STATUS} AS status, {timestamp("started_at")} AS started_at,
+        {timestamp("ended_at")} AS ended_at, steps, tool_calls, input_tokens, output_tokens, cost_usd,
+        user_id, coalesce(tags, ARRAY[]::TEXT[]) AS tags, replay_of, forked_at, unpriced_steps, p.stopped_by,
+        experiment
+    FROM internal.totals t {STOPS} WHERE is_listed AND {condition}
     """
 
 
@@ -350,8 +395,12 @@ SELECT id, session_id, step_id, name, value, comment, source, {timestamp("create
 FROM internal.scores
 """
 
-_SESSION_SCORES = f"""
-SELECT session_id, name, coalesce(avg(value) FILTER (WHERE source <> '{EXPERIMENT}'), avg(value)) AS value,
-    max(created_at) AS created_at
-FROM ({_latest("scores", "name, step_id, source")}) latest GROUP BY session_id, name
-"""
+
+def session_scores(where: str) -> str:
+    """From the scores that meet a condition."""
+    return f"""
+    SELECT session_id, name,
+        coalesce(avg(value) FILTER (WHERE source <> '{EXPERIMENT}'), avg(value)) AS value,
+        max(created_at) AS created_at
+    FROM ({_latest("scores", "name, step_id, source", where)}) latest GROUP BY session_id, name
+    """

@@ -18,6 +18,7 @@ from steptape.tracer.store.journal import Journal, read_segment
 from steptape.tracer.store.schema import prepare
 from steptape.tracer.store.starts import Starts
 from steptape.tracer.store.tables import Batch, decode_record
+from steptape.tracer.store.upkeep import Upkeep
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +58,9 @@ class Writer:
         self._error = outage
         self.is_prepared = outage is None
         self._busy_since: float | None = None
+        self._upkeep = Upkeep(database)
+        if self.is_prepared:
+            self._upkeep.start()
         self._thread = threading.Thread(target=self._run, name="steptape-store", daemon=True)
         self._thread.start()
 
@@ -93,6 +97,7 @@ class Writer:
     def stop(self) -> None:
         """What the database does not take now stays in the journal for the next start."""
         self._journal.close()
+        self._upkeep.stop()
         try:
             self.catch_up()
         except UnavailableError as error:
@@ -119,6 +124,7 @@ class Writer:
         if not self.is_prepared:
             prepare(self._database)
             self.is_prepared, self._error = True, None
+            self._upkeep.start()
         self._publish_starts()
         for segment in self._journal.seal():
             self._busy_since = time.monotonic()
@@ -153,6 +159,7 @@ class Writer:
     def _store_segment(self, segment: Path) -> None:
         if entries := list(read_segment(segment)):
             self._store(segment.name, entries)
+            self._upkeep.count_stored(len(entries))
 
     def _store(self, source: str, entries: _Entries) -> None:
         """Halve a batch that is rejected, until the record at fault is alone."""

@@ -12,6 +12,7 @@ from steptape.tracer.caching.rules import UNLISTED, Rule, rule_for
 from steptape.tracer.conversation import Usage
 from steptape.tracer.formats.cache_marks import marks_of
 from steptape.tracer.pricing import Pricer, Provider
+from steptape.tracer.store import changes
 from steptape.tracer.store.analysis.requests import Sent
 from steptape.tracer.store.analysis.work import Changes, Step, Work, steps_where
 from steptape.tracer.store.backlog import among
@@ -78,7 +79,12 @@ class CacheLosses:
             for start in range(0, len(pairs), _READ_AT_ONCE)
             for row in self._losses(work, pairs[start : start + _READ_AT_ONCE])
         ]
-        return (lambda transaction: transaction.insert("cache_misses", _COLUMNS, rows)) if rows else None
+
+        def write(transaction: Transaction) -> None:
+            transaction.insert("cache_misses", _COLUMNS, rows)
+            changes.note_late_steps(transaction, [(it.session_id, it.started_at) for _, it, _ in pairs])
+
+        return write if rows else None
 
     def _with_earlier(self, snapshot: Transaction, steps: Sequence[Step]) -> Iterator[tuple[Step, Step]]:
         steps = list(filter(_is_measured, steps))

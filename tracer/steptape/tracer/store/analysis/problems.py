@@ -20,13 +20,19 @@ _COLUMNS = (
 )
 
 
-def totals(counted: str = "true", chosen: str = "true") -> str:
-    """Each problem whose occurrences meet `chosen`. Its counts and cost are of those that meet `counted`."""
+def with_status(problems: str) -> str:
+    """Adds `reopened` and `status` to a query that has `id` and `last_seen`."""
     return f"""
     SELECT o.*, coalesce(m.status = 'resolved' AND o.last_seen > m.created_at, false) AS reopened,
         CASE WHEN m.status = 'resolved' AND o.last_seen > m.created_at THEN 'open'
             ELSE coalesce(m.status, 'open') END AS status
-    FROM (
+    FROM ({problems}) o LEFT JOIN internal.last_problem_statuses m ON m.problem_id = o.id
+    """
+
+
+def totals(counted: str = "true", chosen: str = "true") -> str:
+    """Each problem whose occurrences meet `chosen`. Its counts and cost are of those that meet `counted`."""
+    return with_status(f"""
         SELECT o.problem_id AS id, min(o.kind) AS kind, min(o.tool_name) AS tool_name, min(o.title) AS title,
             min(o.first_seen) AS first_seen, max(o.last_seen) AS last_seen,
             count(DISTINCT o.session_id) FILTER (WHERE o.counted > 0) AS sessions,
@@ -38,8 +44,7 @@ def totals(counted: str = "true", chosen: str = "true") -> str:
             FROM internal.occurrences WHERE {chosen} GROUP BY problem_id, session_id, seq
         ) o LEFT JOIN internal.steps s ON s.seq = o.seq AND s.session_id = o.session_id
         GROUP BY o.problem_id
-    ) o LEFT JOIN internal.last_problem_statuses m ON m.problem_id = o.id
-    """
+    """)
 
 
 VIEWS = {

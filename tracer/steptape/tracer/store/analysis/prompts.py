@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from steptape.tracer.hashing import fingerprint
 from steptape.tracer.prompt_versions import MOST_CHARS, MOST_VERSIONS, Version, Versions
+from steptape.tracer.store import changes
 from steptape.tracer.store.analysis.work import Changes, Step, Work, steps_where
 from steptape.tracer.store.backlog import among
 from steptape.tracer.store.database import Transaction, delete_rows, placeholders, storable, timestamp
@@ -98,6 +99,7 @@ class Prompts:
                 )
             _write_versions(transaction, versions)
             transaction.insert("step_prompts", ("session_id", "seq", "prompt_id", "started_at"), rows)
+            changes.note_late_steps(transaction, [(step.session_id, step.started_at) for step in steps])
 
         return write
 
@@ -187,6 +189,8 @@ def _write_versions(transaction: Transaction, agents: dict[Version, str]) -> Non
         if version.merged_into:
             merged.setdefault(version.current.id, []).append(version.id)
     for kept, gone in merged.items():
+        users = f"SELECT session_id FROM internal.step_prompts WHERE prompt_id IN ({placeholders(gone)})"
+        changes.note_hours(transaction, f"session_id IN ({users})", gone)
         sql = f"UPDATE internal.step_prompts SET prompt_id = ? WHERE prompt_id IN ({placeholders(gone)})"
         transaction.execute(sql, [kept, *gone])
     rows = {

@@ -3,8 +3,9 @@
 from msgspec import Struct
 
 from steptape.tracer.store.base import Store
+from steptape.tracer.store.reports.coverage import coverage
 from steptape.tracer.store.reports.fetching import Period, fetch
-from steptape.tracer.store.reports.groups import GROUPS
+from steptape.tracer.store.totals import hours
 
 
 class Loss(Struct, frozen=True):
@@ -23,14 +24,14 @@ class Loss(Struct, frozen=True):
 
 def losses(store: Store, period: Period, limit: int) -> list[Loss]:
     """By agent, cause and place, the costliest first."""
-    agent, names = GROUPS["agent"]
+    covered = coverage(store, period)
     sql = f"""
     WITH totals AS (
-        SELECT {agent} AS agent, cause, what, advice, count(*) AS steps, sum(lost_tokens)::BIGINT AS tokens,
-            sum(lost_usd) AS usd, max(s.seq) AS seq
-        FROM internal.cache_misses m JOIN internal.steps s ON s.seq = m.seq {names}
-        WHERE {period.has_step()} AND {period.holds("m.started_at")}
-        GROUP BY 1, 2, 3, 4 ORDER BY usd DESC NULLS LAST, tokens DESC, 1, 3 LIMIT {limit:d}
+        SELECT agent, cause, what, advice, sum(steps)::BIGINT AS steps, sum(tokens)::BIGINT AS tokens,
+            sum(usd) AS usd, max(seq) AS seq
+        FROM (
+            SELECT * FROM internal.hourly_losses WHERE {covered.hours} UNION ALL {hours.losses(covered.steps)}
+        ) lost GROUP BY 1, 2, 3, 4 ORDER BY usd DESC NULLS LAST, tokens DESC, 1, 3 LIMIT {limit:d}
     )
     SELECT t.*, s.session_id, s.id AS step_id, m.excerpt FROM totals t
     JOIN internal.cache_misses m ON m.seq = t.seq JOIN internal.steps s ON s.seq = t.seq

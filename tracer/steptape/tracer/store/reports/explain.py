@@ -10,10 +10,10 @@ from steptape.tracer.errors import NotFoundError
 from steptape.tracer.exact_tests import Outcome
 from steptape.tracer.explanation import Explanation, Finding
 from steptape.tracer.store.base import Store
+from steptape.tracer.store.groups import GROUPS
 from steptape.tracer.store.reports import scores, titles
 from steptape.tracer.store.reports.fetching import fetch
-from steptape.tracer.store.reports.groups import GROUPS
-from steptape.tracer.store.views import TAG_LISTS
+from steptape.tracer.store.views import TAG_LISTS, in_production
 
 LEVEL = 0.005
 """The chance of naming anything at all, when nothing goes with the score."""
@@ -95,7 +95,7 @@ def _counting() -> str:
     return f"""
     WITH scored AS (
         SELECT session_id, value FROM internal.session_scores c
-        WHERE name = ? AND {scores.in_production("c.session_id")} AND EXISTS (
+        WHERE name = ? AND {in_production("c.session_id")} AND EXISTS (
             SELECT 1 FROM internal.steps s
             WHERE s.session_id = c.session_id AND NOT s.replayed AND s.experiment IS NULL
         ) ORDER BY created_at DESC, session_id LIMIT {MAX_SESSIONS}

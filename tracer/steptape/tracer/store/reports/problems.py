@@ -8,7 +8,7 @@ from msgspec import Struct
 from steptape.tracer.errors import InputError, NotFoundError
 from steptape.tracer.problems.causes import ProblemKind
 from steptape.tracer.records import ProblemStatus
-from steptape.tracer.store.analysis.problems import totals
+from steptape.tracer.store.analysis.problems import totals, with_status
 from steptape.tracer.store.backlog import among
 from steptape.tracer.store.base import Store
 from steptape.tracer.store.database import placeholders
@@ -53,6 +53,14 @@ class Problem(Struct, frozen=True):
     """How many problems match the query."""
 
 
+class Highlight(Struct, frozen=True):
+    id: str
+    title: str
+    sessions: int
+    reopened: bool
+    is_news: bool
+
+
 class Occurrence(Struct, frozen=True):
     session_id: str
     step_id: str
@@ -78,6 +86,32 @@ def find_problems(store: Store, query: ProblemQuery) -> list[Problem]:
     LIMIT {query.limit:d} OFFSET {query.offset:d}
     """
     return fetch(store, Problem, sql, list(given.values()))
+
+
+def highlights(store: Store, period: Period, new_since: float, most_news: int, limit: int) -> list[Highlight]:
+    """Open problems of the period: a few that are new or back, and then the commonest."""
+    within = period.holds("occurred_at")
+    counted = with_status(f"""
+        SELECT problem_id AS id, min(occurred_at) AS first_seen, max(occurred_at) AS last_seen,
+            count(*) FILTER (WHERE {within}) AS occurrences
+        FROM internal.occurrences GROUP BY problem_id
+    """)
+    sql = f"""
+    WITH ranked AS (
+        SELECT *, row_number() OVER (PARTITION BY is_fresh ORDER BY occurrences DESC, id) AS place FROM (
+            SELECT *, reopened OR first_seen > {new_since:f} AS is_fresh FROM ({counted}) counted
+            WHERE status = 'open' AND occurrences > 0
+        ) open
+    ), chosen AS (
+        SELECT id, reopened, occurrences, is_fresh AND place <= {most_news:d} AS is_news FROM ranked
+        ORDER BY is_news DESC, occurrences DESC, id LIMIT {limit:d}
+    )
+    SELECT id, reopened, is_news, min(title) AS title,
+        count(DISTINCT session_id) FILTER (WHERE {within}) AS sessions
+    FROM chosen JOIN internal.occurrences ON problem_id = id
+    GROUP BY id, reopened, is_news, chosen.occurrences ORDER BY is_news DESC, chosen.occurrences DESC, id
+    """
+    return fetch(store, Highlight, sql)
 
 
 def resolve_problem(store: Store, reference: str) -> str:

@@ -7,20 +7,14 @@ from msgspec import Struct
 
 from steptape.tracer.store.base import Store
 from steptape.tracer.store.database import placeholders
+from steptape.tracer.store.reports.coverage import bucket_of, coverage
 from steptape.tracer.store.reports.fetching import Period, column, fetch
-from steptape.tracer.store.reports.groups import GROUPS
+from steptape.tracer.store.totals import hours
+from steptape.tracer.store.views import in_production, session_scores
 
 MAX_NAMES = 50
 _LATEST = 20_000
 """The names in use are taken from this many scores."""
-
-
-def in_production(session_id: str) -> str:
-    """A condition. A fork's live steps cost real money, but its score is of other code than production's."""
-    return (
-        f"NOT EXISTS (SELECT 1 FROM internal.labels l WHERE l.session_id = {session_id}"
-        " AND (l.experiment IS NOT NULL OR l.replay_of IS NOT NULL))"
-    )
 
 
 class Score(Struct, frozen=True):
@@ -65,7 +59,7 @@ def of_sessions(store: Store, ids: Sequence[str]) -> dict[str, dict[str, float]]
     """Each session's scores, by name."""
     found: defaultdict[str, dict[str, float]] = defaultdict(dict)
     among = f"session_id IN ({placeholders(ids)})"
-    sql = f"SELECT session_id, name, value FROM internal.session_scores WHERE {among} ORDER BY name"
+    sql = f"SELECT session_id, name, value FROM ({session_scores(among)}) c ORDER BY name"
     for session_id, name, value in store.select(sql, ids).rows if ids else ():
         found[session_id][name] = value
     return dict(found)
@@ -75,19 +69,15 @@ def over_time(
     store: Store, score: str, period: Period, buckets: range, grouping: str, groups: Sequence[str]
 ) -> list[Mean]:
     """A session counts once for each group that it has steps of, at the time of the first."""
-    value, join = GROUPS[grouping]
-    named = f"coalesce({value}, '')"
+    covered = coverage(store, period, buckets)
     sql = f"""
-    SELECT floor((started_at - {buckets.start:d}) / {buckets.step:d})::BIGINT AS bucket, m.name,
-        count(*) AS sessions, avg(c.value) AS value
+    SELECT {bucket_of("first_at", buckets)} AS bucket,
+        CASE WHEN name IN ({placeholders(groups) or "NULL"}) THEN name END AS name,
+        sum(sessions)::BIGINT AS sessions, sum(total) / sum(sessions)::FLOAT8 AS value
     FROM (
-        SELECT s.session_id, CASE WHEN {named} IN ({placeholders(groups) or "NULL"}) THEN {named} END AS name,
-            min(s.started_at) AS started_at
-        FROM internal.steps s {join}
-        WHERE {period.has_step()} AND s.kind = 'model' AND s.status <> 'refused'
-            AND NOT s.replayed AND s.experiment IS NULL
-        GROUP BY 1, 2
-    ) m JOIN internal.session_scores c ON c.session_id = m.session_id
-    WHERE c.name = ? AND {in_production("c.session_id")} GROUP BY 1, 2
+        SELECT hour AS first_at, name, score, sessions, total FROM internal.hourly_scores
+        WHERE split_by = '{grouping}' AND {covered.hours}
+        UNION ALL SELECT * FROM ({hours.scores(grouping, covered.ranges, covered.only)}) scored
+    ) given WHERE score = ? GROUP BY 1, 2
     """
     return fetch(store, Mean, sql, [*groups, score])

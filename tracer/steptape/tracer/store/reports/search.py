@@ -9,13 +9,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from steptape.tracer.jsontext import unescaped
+from steptape.tracer.store import word_index
 from steptape.tracer.store.base import Dialect, Store
-from steptape.tracer.store.database import appended_after, placeholders
-from steptape.tracer.store.reports.fetching import fetch
+from steptape.tracer.store.database import among_texts
+from steptape.tracer.store.reports import word_lookup
+from steptape.tracer.store.reports.fetching import column, fetch, rows_near
 
 MAX_TERMS = 8
 SHORTEST_ID = 6
 SNIPPET_BEFORE, SNIPPET_LENGTH = 10, 200
+_FEW_SESSIONS = 50
+"""Reading this many sessions is quicker than another look in the index."""
 _ESCAPE_LENGTH = len("\\u0416")
 
 # Each table, its column that names the step, its text, and what that text is called.
@@ -86,31 +90,73 @@ def _spelled(dialect: Dialect, text: str, spelling: str) -> tuple[str, str]:
     return _matches(dialect, text), "(?i)" + "".join(map(_literal, spelling))
 
 
-def sessions_with(dialect: Dialect, term: str) -> tuple[str, list[str]]:
-    """A query for the ids of the sessions that hold this term, with its parameters."""
-    searches = [(table, *_holds(dialect, text, term)) for table, _, text, _ in _SOURCES]
+def candidates(store: Store, terms: Sequence[str]) -> tuple[set[str] | None, list[str]]:
+    """The sessions that may hold all the terms, or None for any. Also the terms that `holding` must check."""
+    sessions, unchecked = None, []
+    for term in terms:
+        if sessions is not None and len(sessions) <= _FEW_SESSIONS:
+            unchecked.append(term)
+            continue
+        found = word_lookup.look_up(store, term, _FEW_SESSIONS)
+        if not found.is_exact:
+            unchecked.append(term)
+        if found.sessions is not None:
+            some = found.sessions | _unindexed(store, term, found.gaps)
+            sessions = some if sessions is None else sessions & some
+    return sessions, unchecked
+
+
+def _unindexed(store: Store, term: str, gaps: Sequence[word_index.Range]) -> set[str]:
+    """The sessions that hold the term in rows that the index has yet to cover, or in their name or id."""
+    inside = " OR ".join(f"seq BETWEEN {first:d} AND {last:d}" for first, last in gaps)
+    selects, parameters = [], []
+    for table, _, text, _ in _SOURCES:
+        holds, values = _holds(store.dialect, text, term)
+        selects.append(f"SELECT session_id FROM internal.{table} WHERE {_rows(table, inside)} AND {holds}")
+        parameters += values
     if len(term) >= SHORTEST_ID:
-        searches.append(("steps", "starts_with(session_id, ?)", [term]))
-    selects = [f"SELECT session_id FROM internal.{table} WHERE {holds}" for table, holds, _ in searches]
-    return " UNION ALL ".join(selects), [value for _, _, values in searches for value in values]
+        for table in ("session_totals", "changes"):
+            selects.append(f"SELECT session_id FROM internal.{table} WHERE starts_with(session_id, ?)")
+            parameters.append(term)
+    return set(column(store, " UNION ".join(selects), parameters))
 
 
-def first_matches(store: Store, session_ids: Sequence[str], since: float, term: str) -> dict[str, Match]:
-    """Where each of these sessions first holds the term. None of them began before `since`."""
-    chosen = f"{appended_after(since)} AND session_id IN ({placeholders(session_ids)})"
+def _rows(table: str, ranges: str) -> str:
+    """A condition. Names are few, and are not indexed."""
+    return f"({ranges})" if table in word_index.TEXTS else "name IS NOT NULL"
+
+
+def holding(store: Store, session_ids: Sequence[str], term: str) -> set[str]:
+    """Those of these sessions that hold the term."""
+    texts, ids = _texts(store, session_ids)
+    holds, patterns = _holds(store.dialect, "text", term)
+    found = column(store, f"{texts} SELECT DISTINCT session_id FROM texts WHERE {holds}", ids + patterns)
+    return {*found, *[one for one in session_ids if len(term) >= SHORTEST_ID and one.startswith(term)]}
+
+
+def _texts(store: Store, session_ids: Sequence[str]) -> tuple[str, list[str]]:
+    """A WITH clause for `texts`, which has all that is searched in these sessions, with its parameters."""
+    among, parameters = among_texts("session_id", session_ids)
+    near = rows_near(store, session_ids)
     selects = [
         f"SELECT session_id, seq, {rank} AS rank, {step} AS step_id, '{place}' AS place, {text} AS text"
-        f" FROM internal.{table} WHERE {chosen}"
+        f" FROM internal.{table} WHERE {among} AND {_rows(table, near)}"
         for rank, (table, step, text, place) in enumerate(_SOURCES)
     ]
+    return f"WITH texts AS MATERIALIZED ({' UNION ALL '.join(selects)})", parameters * len(selects)
+
+
+def first_matches(store: Store, session_ids: Sequence[str], term: str) -> dict[str, Match]:
+    """Where each of these sessions first holds the term."""
+    texts, ids = _texts(store, session_ids)
     holds, patterns = _holds(store.dialect, "text", term)
     start = f"greatest(length(regexp_replace(text, ?, '')) - {_ESCAPE_LENGTH * SNIPPET_BEFORE}, 1)"
     sql = f"""
-    WITH texts AS MATERIALIZED ({" UNION ALL ".join(selects)})
+    {texts}
     SELECT session_id, step_id, place, substr(text, {start}, {_ESCAPE_LENGTH * SNIPPET_LENGTH}) AS snippet
     FROM (SELECT DISTINCT ON (session_id) * FROM texts WHERE {holds} ORDER BY session_id, seq, rank) firsts
     """
-    parameters = [*list(session_ids) * len(selects), f"{_however_written(term)}.*", *patterns]
+    parameters = [*ids, f"{_however_written(term)}.*", *patterns]
     return {
         match.session_id: replace(match, snippet=_around(term, unescaped(match.snippet)))
         for match in fetch(store, Match, sql, parameters)

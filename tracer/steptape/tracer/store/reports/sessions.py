@@ -1,29 +1,32 @@
-"""The session list. A page's ids come from a few narrow columns, and only those sessions are totalled."""
+"""The session list. It is sorted and bounded by the totals that are kept for each session."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from msgspec import Struct
 
 from steptape.tracer.store.base import Store
-from steptape.tracer.store.database import appended_after
+from steptape.tracer.store.changes import HOUR
+from steptape.tracer.store.database import among_texts, appended_after, placeholders
 from steptape.tracer.store.reports import scores, search
-from steptape.tracer.store.reports.fetching import PREVIEW_LENGTH, Period, column, epoch, fetch
-from steptape.tracer.store.views import LISTED_EARLY, TAG_LISTS, sessions_among
+from steptape.tracer.store.reports.fetching import PREVIEW_LENGTH, Period, column, fetch
+from steptape.tracer.store.views import STATUS, STOPS
 
 STATUSES = ("running", "held", "done", "error", "stopped", "abandoned")
 MAX_CHOICES = 200
 _ROWS_A_READ = 2000
+_FIRST_CHECKED = 200
+_ROWS_A_CHECK = 10_000
+_ALL = 2**62
 
 ANY_EXPERIMENT = "any"
 
 _TOTALS = {
-    "started": "min(started_at)",
-    "steps": "count(DISTINCT step_index)",
-    "tools": "sum(call_count)",
-    "tokens": "sum(coalesce(input_tokens, 0) + coalesce(output_tokens, 0))",
-    "cost": "sum(cost_usd)",
-    "duration": "max(started_at + coalesce(latency_ms, 0) / 1000) - min(started_at)",
+    "started": "started_at",
+    "steps": "steps",
+    "tools": "tool_calls",
+    "tokens": "coalesce(input_tokens, 0) + coalesce(output_tokens, 0)",
+    "cost": "cost_usd",
+    "duration": "ended_at - started_at",
 }
 SORTS = (*_TOTALS, "score")
 
@@ -44,21 +47,23 @@ _FLAGGED = [
     for table, condition in sources.items()
 ]
 
-_FILTERS = {
+_HOLDERS = {
     "flag": f"SELECT session_id FROM ({' UNION ALL '.join(_FLAGGED)}) flags WHERE flag = ?",
-    "model": "SELECT session_id FROM internal.steps WHERE model = ?",
     "tool": "SELECT session_id FROM internal.calls WHERE name = ?",
-    "status": "SELECT id FROM sessions WHERE status = ?",
     "user": "SELECT session_id FROM internal.steps WHERE user_id = ?"
     " UNION ALL SELECT session_id FROM internal.labels WHERE user_id = ?"
     " UNION ALL SELECT session_id FROM internal.live_starts WHERE user_id = ?",
-    "tag": f"SELECT session_id FROM {TAG_LISTS} WHERE ? = ANY(tags)",
-    "agent": "SELECT session_id FROM internal.steps WHERE agent = ?"
-    " UNION ALL SELECT session_id FROM internal.agent_names WHERE name = ?",
-    "skill": "SELECT session_id FROM internal.steps WHERE skill = ?",
     "prompt": "SELECT session_id FROM internal.step_prompts WHERE prompt_id = ?",
     "problem": "SELECT session_id FROM internal.occurrences WHERE problem_id = ?",
     "score": "SELECT session_id FROM internal.scores WHERE name = ?",
+}
+_FILTERS = {name: f"t.session_id IN ({sql})" for name, sql in _HOLDERS.items()} | {
+    "status": f"{STATUS} = ?",
+    "tag": "? = ANY(t.tags)",
+    "model": "? = ANY(t.models)",
+    "skill": "? = ANY(t.skills)",
+    "agent": "(? = ANY(t.agents) "
+    "OR t.session_id IN (SELECT session_id FROM internal.agent_names WHERE name = ?))",
 }
 FILTERS = tuple(_FILTERS)
 _SCORED = "SELECT session_id, value AS score FROM internal.session_scores WHERE name = ?"
@@ -67,9 +72,10 @@ _CHOICES = {
     "model": "SELECT model AS value FROM internal.steps WHERE kind = 'model'",
     "tool": "SELECT name AS value FROM internal.calls",
     "user": "SELECT user_id AS value FROM internal.steps UNION ALL SELECT user_id FROM internal.labels",
-    "agent": "SELECT agent AS value FROM internal.steps UNION ALL SELECT name FROM internal.agent_names",
-    "skill": "SELECT skill AS value FROM internal.steps",
-    "tag": f"SELECT unnest(tags) AS value FROM (SELECT DISTINCT session_id, tags FROM {TAG_LISTS}) lists",
+    "agent": "SELECT unnest(agents) AS value FROM internal.totals"
+    " UNION ALL SELECT name FROM internal.agent_names",
+    "skill": "SELECT unnest(skills) AS value FROM internal.totals",
+    "tag": "SELECT unnest(tags) AS value FROM internal.totals",
 }
 
 
@@ -135,62 +141,116 @@ class Traits(Struct, frozen=True):
     """Any of `FLAGS`."""
 
 
+class AtLeast(int):
+    """A number of sessions, from a search that stopped checking once it had enough."""
+
+
+class _Found(Struct, frozen=True):
+    id: str
+    started_at: float
+
+
 def find_sessions(store: Store, query: SessionQuery) -> tuple[list[SessionRow], int]:
     """One page, and the number of sessions on all pages."""
-    found = _find(store, query, f"LIMIT {query.limit:d} OFFSET {query.offset:d}")
-    total = found or (query.offset and _find(store, query, "LIMIT 1"))
-    return _rows_of(store, found), total[0][1] if total else 0
+    found, total = _find(store, query, query.offset + query.limit)
+    return _rows_of(store, found[query.offset :]), total
 
 
 def every_session(store: Store, query: SessionQuery) -> Iterator[list[SessionRow]]:
     """All pages, in batches. Sessions that arrive meanwhile shift nothing."""
-    found = _find(store, query, "")
+    found, _ = _find(store, query, _ALL)
     for start in range(0, len(found), _ROWS_A_READ):
         if rows := _rows_of(store, found[start : start + _ROWS_A_READ]):
             yield rows
 
 
-def _rows_of(store: Store, found: list[list[Any]]) -> list[SessionRow]:
-    since_seq = min([seq for *_, seq in found if seq is not None], default=0)
-    return session_rows(store, [row[0] for row in found], since_seq)
+def _rows_of(store: Store, found: list[_Found]) -> list[SessionRow]:
+    return session_rows(
+        store, [one.id for one in found], min([one.started_at for one in found], default=None)
+    )
 
 
-def _find(store: Store, query: SessionQuery, limit: str) -> list[list[Any]]:
-    """Each session's id, the number of all that match, and the `seq` of its first step."""
-    narrowings = [
-        (_FILTERS[name], [value] * _FILTERS[name].count("?")) for name, value in query.filters.items()
-    ]
-    narrowings += [search.sessions_with(store.dialect, term) for term in search.terms_of(query.search)]
-    in_scope, parameters = _in_scope(query.experiment, "totals.session_id")
-    where = [in_scope, *[f"totals.session_id IN ({sql})" for sql, _ in narrowings]]
-    parameters += [value for _, values in narrowings for value in values]
-    having, score_bounds, join = ["bool_or(kind <> 'other')"], list[str](), ""
-    for sign, bounds in ((">=", query.at_least), ("<=", query.at_most)):
-        having += [f"{_TOTALS[name]} {sign} {bound!r}" for name, bound in bounds.items() if name != "score"]
-        score_bounds += [f"score {sign} '{bounds['score']!r}'::FLOAT8"] if "score" in bounds else []
-    if score_bounds or query.sort == "score":
-        join = f"LEFT JOIN ({_SCORED}) scored USING (session_id)"
+def _find(store: Store, query: SessionQuery, wanted: int) -> tuple[list[_Found], int]:
+    """The first sessions, and the number of all."""
+    candidates, unchecked = search.candidates(store, search.terms_of(query.search))
+    if not unchecked:
+        return _in_order(store, query, candidates, wanted)
+    found, checked, reach = list[_Found](), set[str](), _FIRST_CHECKED
+    while len(found) <= wanted:
+        listed, total = _in_order(store, query, candidates, reach)
+        new = [one for one in listed if one.id not in checked]
+        for start in range(0, len(new), _ROWS_A_CHECK):
+            found += _holding_all(store, new[start : start + _ROWS_A_CHECK], unchecked)
+        if total <= reach:
+            return found[:wanted], len(found)
+        checked.update(one.id for one in new)
+        reach *= 4
+    return found[:wanted], AtLeast(len(found))
+
+
+def _holding_all(store: Store, found: list[_Found], terms: Sequence[str]) -> list[_Found]:
+    for term in terms:
+        holding = search.holding(store, [one.id for one in found], term) if found else set()
+        found = [one for one in found if one.id in holding]
+    return found
+
+
+def _in_order(
+    store: Store, query: SessionQuery, among: set[str] | None, limit: int
+) -> tuple[list[_Found], int]:
+    """As `_find`, with `among` in place of the search."""
+    if among == set():
+        return [], 0
+    conditions = [("is_listed", []), *_conditions(query)]
+    conditions += [] if among is None else [among_texts("t.session_id", among)]
+    where = " AND ".join(condition for condition, _ in conditions)
+    parameters = [value for _, values in conditions for value in values]
+    joins = STOPS if "status" in query.filters else ""
+    if "score" in (query.sort, *query.at_least, *query.at_most):
+        joins += f" LEFT JOIN ({_SCORED}) scored USING (session_id)"
         parameters.insert(0, query.score)
-    if query.period != Period():
-        having.append(f"bool_or({query.period.holds('started_at')})")
     total = _TOTALS.get(query.sort, _TOTALS["started"])
     direction = f"{'DESC' if query.descending else 'ASC'} NULLS LAST"
     # Yes and no leave many ties, of which the newest come first.
     order = f"score {direction}, value DESC" if query.sort == "score" else f"value {direction}"
-    sql = f"""
-    SELECT session_id, count(*) OVER (), first_seq FROM (
-        SELECT session_id, {total} AS value, min(seq) AS first_seq FROM (
-            SELECT session_id, seq, kind, started_at, step_index, call_count, input_tokens, output_tokens,
-                cost_usd,
-                latency_ms
-            FROM internal.steps
-            UNION ALL SELECT session_id, NULL, 'early', started_at, NULL, 0, NULL, NULL, NULL, NULL
-            FROM {LISTED_EARLY}
-        ) s GROUP BY session_id HAVING {" AND ".join(having)}
-    ) totals {join} WHERE {" AND ".join(where + score_bounds)}
-    ORDER BY {order}, session_id {limit}
-    """
-    return store.select(sql, parameters).rows
+    columns = f"session_id, started_at, {total} AS value"
+    first = f"ORDER BY {order}, session_id LIMIT {min(max(limit, 1), _ALL):d}"
+    if parameters:
+        matching = f"FROM internal.totals t {joins} WHERE {where}"
+        sql = f"SELECT {columns}, count(*) OVER () {matching} {first}"
+    else:  # With the kept totals apart, an index gives their first rows, and counting them sorts nothing.
+        kept = f"FROM internal.kept_totals t WHERE {where}"
+        sql = f"""
+        WITH fresh AS MATERIALIZED (SELECT {columns} FROM internal.fresh_totals t WHERE {where})
+        SELECT *, (SELECT count(*) {kept}) + (SELECT count(*) FROM fresh)
+        FROM ((SELECT {columns} {kept} {first}) UNION ALL SELECT * FROM fresh) t {first}
+        """
+    rows = store.select(sql, parameters).rows
+    return [_Found(*row[:2]) for row in rows[:limit]], rows[0][-1] if rows else 0
+
+
+def _conditions(query: SessionQuery) -> Iterator[tuple[str, list[str]]]:
+    """On the totals as `t`, each with its parameters."""
+    if query.experiment in ("", ANY_EXPERIMENT):
+        yield f"t.experiment IS {'NOT ' if query.experiment else ''}NULL", []
+    else:
+        yield "t.experiment = ?", [query.experiment]
+    for name, value in query.filters.items():
+        yield _FILTERS[name], [value] * _FILTERS[name].count("?")
+    for sign, bounds in ((">=", query.at_least), ("<=", query.at_most)):
+        for name, bound in bounds.items():
+            yield f"{'score' if name == 'score' else _TOTALS[name]} {sign} '{bound!r}'::FLOAT8", []
+    period = query.period
+    if period.start:
+        yield f"last_at >= {period.start:f}", []
+    if period.end is not None:
+        yield f"started_at < {period.end:f}", []
+    if period.start and period.end is not None:  # A session may lie on both sides, and have no step between.
+        between = f"SELECT session_id FROM internal.steps WHERE {period.holds('started_at')}"
+        yield (
+            f"(started_at >= {period.start:f} OR last_at < {period.end:f} OR t.session_id IN ({between}))",
+            [],
+        )
 
 
 def _in_scope(experiment: str, session_id: str) -> tuple[str, list[str]]:
@@ -218,19 +278,23 @@ def later_fork(store: Store, row: SessionRow) -> str | None:
     return next(iter(column(store, sql, [row.replay_of, row.forked_at, row.id])), None)
 
 
-def session_rows(store: Store, ids: Sequence[str], since_seq: int = 0) -> list[SessionRow]:
-    """In the order of `ids`. None has a step below `since_seq`, which lets a scan skip old rows."""
+def session_rows(store: Store, ids: Sequence[str], since: float | None = None) -> list[SessionRow]:
+    """In the order of `ids`. None began before `since`, which lets a scan skip old rows."""
     if not ids:
         return []
+    # A session's start moves back if an earlier step is stored meanwhile.
+    recent = "true" if since is None else f"started_at >= {since - HOUR:f}"
+    chosen = f"session_id IN ({placeholders(ids)})"
     sql = f"""
-    WITH wanted(id) AS (VALUES {", ".join(["(?)"] * len(ids))})
-    SELECT id, name, substr(query, 1, {PREVIEW_LENGTH}) AS query, status, {epoch("started_at")},
-        {epoch("ended_at")}, steps, tool_calls, input_tokens, output_tokens, cost_usd, unpriced_steps,
-        user_id, tags, replay_of, forked_at, stopped_by, experiment,
-        (SELECT count(*) FROM internal.scores c WHERE c.session_id = chosen.id) AS scores_given
-    FROM ({sessions_among(store.dialect, "session_id IN (SELECT id FROM wanted)", since_seq)}) chosen
+    SELECT session_id AS id, name, substr(query, 1, {PREVIEW_LENGTH}) AS query, {STATUS} AS status,
+        started_at, ended_at, steps, tool_calls, input_tokens, output_tokens, cost_usd, unpriced_steps,
+        user_id, coalesce(tags, ARRAY[]::TEXT[]) AS tags, replay_of, forked_at, stopped_by, experiment,
+        coalesce(scores_given, 0) AS scores_given
+    FROM internal.totals t {STOPS} LEFT JOIN (
+        SELECT session_id, count(*) AS scores_given FROM internal.scores WHERE {chosen} GROUP BY 1
+    ) c USING (session_id) WHERE is_listed AND {recent} AND {chosen}
     """
-    found = {row.id: row for row in fetch(store, SessionRow, sql, ids)}
+    found = {row.id: row for row in fetch(store, SessionRow, sql, [*ids, *ids])}
     return [found[one] for one in dict.fromkeys(ids) if one in found]
 
 

@@ -69,7 +69,7 @@ class CallRow(Struct, frozen=True):
 
 def _calls(dialect: Dialect, period: Period) -> str:
     """The `tool_calls` view without replays and experiments, and without its texts, which make it slow."""
-    length = "strlen(text)" if dialect.name == "duckdb" else "octet_length(text)"
+    length = dialect.size("text")
     recent, within = appended_after(period.start), period.holds("started_at")
     # Few recent steps are replayed, held or outside the period, so only those few are joined.
     return f"""

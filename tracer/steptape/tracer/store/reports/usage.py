@@ -3,26 +3,21 @@
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from steptape.tracer.store.base import Store
-from steptape.tracer.store.database import placeholders
+from steptape.tracer.store.database import among_texts, placeholders
+from steptape.tracer.store.reports.coverage import Coverage, bucket_of, coverage
 from steptape.tracer.store.reports.fetching import Period, fetch
-from steptape.tracer.store.reports.groups import GROUPS
+from steptape.tracer.store.reports.latencies import percentiles
+from steptape.tracer.store.totals import hours
+from steptape.tracer.store.totals.hours import SUMS, WHOLE
 
 MAX_GROUPS = 50
 
-_LATENCY = "CASE WHEN kind = 'model' AND status = 'ok' THEN latency_ms END"
-_FIGURES = """
-count(*) AS calls, count(*) FILTER (WHERE status = 'error') AS errors, sum(cost_usd) AS cost_usd,
-sum(input_tokens)::BIGINT AS input_tokens, sum(output_tokens)::BIGINT AS output_tokens,
-sum(cache_read_tokens)::BIGINT AS cache_read_tokens, bool_or(usage_estimated) AS estimated,
-count(*) FILTER (WHERE status = 'ok' AND cost_usd IS NULL) AS unpriced
-"""
-_PERCENTILES = f"percentile_cont(ARRAY[0.5, 0.95, 0.99]) WITHIN GROUP (ORDER BY {_LATENCY}) AS latency_ms"
-# Replayed and refused calls reached no provider. Other requests count when they used tokens.
-_COUNTED = """
-NOT s.replayed AND s.status <> 'refused' AND s.experiment IS NULL
-    AND (s.kind = 'model' OR s.input_tokens IS NOT NULL)
+_ADDED_UP = """
+name, first_at, last_at, calls, errors, cost_usd, input_tokens, output_tokens, cache_read_tokens, estimated,
+unpriced, unpriced_tokens
 """
 
 
@@ -35,7 +30,7 @@ class Figures(Struct, frozen=True):
     cache_read_tokens: int | None
     estimated: bool | None
     unpriced: int
-    latency_ms: tuple[float, float, float] | None = None
+    latency_ms: tuple[float, ...] | None = None
     """The 50th, 95th and 99th percentiles."""
     name: str | None = None
     """The group. "" is the steps that have none, and None is the rest or the whole."""
@@ -58,81 +53,99 @@ class Unpriced(Struct, frozen=True):
     tokens: int | None
 
 
-def _counted(period: Period, grouping: str = "") -> str:
-    joined = GROUPS[grouping][1] if grouping else ""
-    return f"FROM internal.steps s {joined} WHERE {period.has_step()} AND {_COUNTED}"
+def _usage(covered: Coverage, split_by: str) -> str:
+    return f"""(
+        SELECT {_ADDED_UP} FROM internal.hourly_usage WHERE split_by = '{split_by}' AND {covered.hours}
+        UNION ALL SELECT {_ADDED_UP} FROM ({hours.usage(split_by, covered.steps)}) calls
+    ) used"""
+
+
+def _named(names: Sequence[str]) -> str:
+    return f"CASE WHEN name IN ({placeholders(names) or 'NULL'}) THEN name END"
 
 
 def time_span(store: Store, period: Period) -> tuple[float, float] | None:
-    [(first, last)] = store.select(f"SELECT min(started_at), max(started_at) {_counted(period)}").rows
+    sql = f"SELECT min(first_at), max(last_at) FROM {_usage(coverage(store, period), WHOLE)}"
+    [(first, last)] = store.select(sql).rows
     return None if first is None else (first, last)
 
 
-def _bucket(buckets: range) -> str:
-    return f"floor((started_at - {buckets.start:d}) / {buckets.step:d})::BIGINT"
-
-
 def total(store: Store, period: Period) -> Figures:
-    return fetch(store, Figures, f"SELECT {_FIGURES}, {_PERCENTILES} {_counted(period)}")[0]
+    covered = coverage(store, period)
+    [figures] = fetch(store, Figures, f"SELECT {SUMS} FROM {_usage(covered, WHOLE)}")
+    return replace(figures, latency_ms=percentiles(store, covered, WHOLE, "name").get(""))
 
 
-def latency_over_time(store: Store, period: Period, buckets: range) -> dict[int, list[float]]:
+def latency_over_time(store: Store, period: Period, buckets: range) -> dict[int, tuple[float, ...]]:
     """The three percentiles of each bucket that has any, by its number."""
-    sql = f"SELECT {_bucket(buckets)}, {_PERCENTILES} {_counted(period)} GROUP BY 1"
-    return {number: values for number, values in store.select(sql).rows if values}
+    return percentiles(store, coverage(store, period, buckets), WHOLE, bucket_of("first_at", buckets))
 
 
 def by_group(store: Store, period: Period, grouping: str) -> list[Figures]:
     """The costliest groups."""
+    covered = coverage(store, period)
     sql = f"""
-    SELECT coalesce({GROUPS[grouping][0]}, '') AS name, {_FIGURES}, {_PERCENTILES}
-    {_counted(period, grouping)}
-    GROUP BY 1 ORDER BY sum(cost_usd) DESC NULLS LAST, count(*) DESC, 1 LIMIT {MAX_GROUPS}
+    SELECT name, {SUMS} FROM {_usage(covered, grouping)}
+    GROUP BY 1 ORDER BY cost_usd DESC NULLS LAST, calls DESC, 1 LIMIT {MAX_GROUPS}
     """
-    return fetch(store, Figures, sql)
+    groups = fetch(store, Figures, sql)
+    names = [group.name or "" for group in groups]
+    latencies = percentiles(store, covered, grouping, _named(names), names)
+    return [replace(group, latency_ms=latencies.get(group.name)) for group in groups]
 
 
 def over_time(
     store: Store, period: Period, buckets: range, grouping: str, names: Sequence[str]
 ) -> list[Figures]:
     """For each bucket, by its number: each named group, and the rest together."""
-    group = f"coalesce({GROUPS[grouping][0]}, '')"
     sql = f"""
-    SELECT {_bucket(buckets)} AS bucket,
-        CASE WHEN {group} IN ({placeholders(names)}) THEN {group} END AS name, {_FIGURES}
-    {_counted(period, grouping)} GROUP BY 1, 2
+    SELECT {bucket_of("first_at", buckets)} AS bucket, {_named(names)} AS name, {SUMS}
+    FROM {_usage(coverage(store, period, buckets), grouping)} GROUP BY 1, 2
     """
     return fetch(store, Figures, sql, names)
 
 
 def cost_by_tag(store: Store, period: Period, limit: int) -> list[TagCost]:
-    """The costliest. Steps are added up by their whole lists first, which are few."""
+    """The costliest."""
     sql = f"""
-    SELECT tag, sum(calls)::BIGINT AS calls, sum(cost_usd) AS cost_usd FROM (
-        SELECT unnest(tags) AS tag, calls, cost_usd FROM (
-            SELECT tags, count(*) AS calls, sum(cost_usd) AS cost_usd
-            {_counted(period)} AND tags IS NOT NULL GROUP BY tags
-        ) lists
-    ) tagged GROUP BY tag ORDER BY 3 DESC NULLS LAST, 2 DESC, 1 LIMIT {limit:d}
+    SELECT name AS tag, {SUMS} FROM {_usage(coverage(store, period), "tag")} WHERE name <> ''
+    GROUP BY 1 ORDER BY cost_usd DESC NULLS LAST, calls DESC, 1 LIMIT {limit:d}
     """
     return fetch(store, TagCost, sql)
 
 
 def costliest_sessions(store: Store, period: Period, limit: int) -> list[Figures]:
-    """Each session's figures within the period, with its id as the name."""
-    sql = f"""
-    SELECT session_id AS name, {_FIGURES} {_counted(period)} AND session_id IN (
-        SELECT session_id {_counted(period)} AND cost_usd > 0 GROUP BY 1
-        HAVING bool_or(kind <> 'other') ORDER BY sum(cost_usd) DESC, 1 LIMIT {limit:d}
-    ) GROUP BY 1 ORDER BY sum(cost_usd) DESC, 1
+    """Each session's figures within the period, with its id as the name.
+
+    No session spent more in the period than in all, so they are tried from the costliest in all.
     """
-    return fetch(store, Figures, sql)
+    in_period = f"has_calls AND spent_usd > 0 AND last_at >= {period.start:f}"
+    in_period += "" if period.end is None else f" AND started_at < {period.end:f}"
+    tried = 2 * limit
+    while True:
+        order = f"ORDER BY spent_usd DESC NULLS LAST, session_id LIMIT {tried:d}"
+        sql = " UNION ALL ".join(
+            f"(SELECT session_id, spent_usd FROM internal.{totals} WHERE {in_period} {order})"
+            for totals in ("kept_totals", "fresh_totals")
+        )
+        sessions = dict(map(tuple, store.select(f"{sql} {order}").rows))
+        among, parameters = among_texts("s.session_id", sessions)
+        calls = hours.usage(WHOLE, f"{among} AND {period.has_step()}")
+        sql = f"""
+        SELECT session_id AS name, {SUMS} FROM ({calls}) calls
+        GROUP BY 1 HAVING bool_or(kind <> 'other' AND cost_usd > 0) ORDER BY cost_usd DESC, 1 LIMIT {limit:d}
+        """
+        found = fetch(store, Figures, sql, parameters)
+        least = (found[-1].cost_usd or 0) if len(found) == limit else 0
+        if len(sessions) < tried or least >= min(sessions.values()) * (1 - 1e-9):
+            return found
+        tried *= 16
 
 
 def unpriced_models(store: Store, period: Period) -> list[Unpriced]:
     sql = f"""
-    SELECT model, count(*) AS calls, sum(input_tokens + coalesce(output_tokens, 0))::BIGINT AS tokens
-    {_counted(period)} AND status = 'ok' AND cost_usd IS NULL AND model IS NOT NULL
-    GROUP BY model ORDER BY count(*) DESC, model LIMIT {MAX_GROUPS}
+    SELECT name AS model, sum(unpriced)::BIGINT AS calls, sum(unpriced_tokens)::BIGINT AS tokens
+    FROM {_usage(coverage(store, period), "model")} WHERE unpriced > 0 AND name <> ''
+    GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {MAX_GROUPS}
     """
     return fetch(store, Unpriced, sql)

@@ -9,6 +9,7 @@ GROUPS = {
     "tag": ("t.tag", "CROSS JOIN LATERAL (SELECT unnest(coalesce(s.tags, ARRAY[''])) AS tag) t"),
     "prompt": (
         "v.prompt_id",
-        "LEFT JOIN (SELECT seq, prompt_id FROM internal.step_prompts) v ON v.seq = s.seq",
+        "LEFT JOIN (SELECT session_id, seq, prompt_id FROM internal.step_prompts) v"
+        " ON v.seq = s.seq AND v.session_id = s.session_id",
     ),
 }

@@ -1,0 +1,1 @@
+"""Totals by session and by hour, kept so that no list adds up all steps."""

@@ -1,0 +1,45 @@
+"""Cutting a text into the words that search indexes. Any part of the text is made of parts of them."""
+
+import re
+from operator import add
+
+from steptape.tracer.jsontext import unescaped, whole_characters
+
+# Thai, Lao, Myanmar, Khmer, Chinese, Japanese and Korean, in which a run of letters can be a sentence.
+_UNSPACED = re.compile("([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\ud7ff\uf900-\uffef]+)")
+# Lowers the letters of ASCII, and makes a space of all else in it but digits and the underscore.
+_FOLDING = bytes(
+    code if code > 127 else ord(chr(code).lower() if re.match(r"\w", chr(code)) else " ")
+    for code in range(256)
+)
+
+
+def folded(text: str) -> str:
+    """With a space for each sign of ASCII, which leaves runs of letters. Only this is done for every byte."""
+    return (unescaped(text) if "\\u" in text else text).encode().translate(_FOLDING).decode()
+
+
+def words_of(run: str) -> set[str]:
+    """In lower case. A script without spaces gives each pair of neighbouring characters.
+
+    A run of ASCII is its own word.
+    """
+    parts = _UNSPACED.split(_lower(run))
+    unspaced = " ".join(parts[1::2])
+    return {*parts[::2], *map(add, unspaced, f"{unspaced[1:]} ")} - {""}
+
+
+def pieces_of(term: str) -> tuple[list[str], bool]:
+    """A text that holds the term has each of these within a word. The longest come first.
+
+    Also says whether the reverse is true.
+    """
+    term = whole_characters(term)
+    found = {word.strip(" ") for run in folded(term).split(" ") for word in words_of(run)}
+    pieces = [piece for piece in found if not any(piece != other and piece in other for other in found)]
+    return sorted(pieces, key=lambda piece: (-len(piece), piece)), pieces == [_lower(term)]
+
+
+def _lower(text: str) -> str:
+    """A part of a word must come out as it does in the word, but `lower` has a sigma for a word's end."""
+    return text.lower().replace("ς", "σ")

@@ -7,7 +7,7 @@ import sys
 
 import uvloop
 
-from benchmarks import analysis, audio, comparison, delays, grouping, large, redaction, scale, waits
+from benchmarks import analysis, audio, comparison, delays, grouping, large, redaction, reports, scale, waits
 from benchmarks.client import BenchmarkError
 from benchmarks.report import Figure, print_table
 from benchmarks.servers import Provider
@@ -33,6 +33,7 @@ BENCHMARKS = {
     "replay": waits.replay,
     "client": waits.client,
     "dashboard": waits.dashboard,
+    "reports": reports.reports,
     "grouping": grouping.grouping,
 }
 TIME_LIMIT_S = 900

@@ -3,13 +3,16 @@
     python -m benchmarks.big_store FOLDER [--steps 1000000]
 
 Sessions have 10 steps and span 30 days. Nine steps in ten call a tool. Each text is drawn afresh from a
-vocabulary, since repeated text would compress, and be searched, far better than real text is.
+vocabulary, since repeated text would compress, and be searched, far better than real text is. Each
+result also has an id that no other text has, as ids are most of the distinct words in real traffic.
 """
 
 import argparse
 import json
 import random
+import shutil
 import time
+from contextlib import closing
 from pathlib import Path
 
 import duckdb
@@ -24,13 +27,21 @@ from steptape.tracer.records import (
     SessionRecord,
     StepRecord,
 )
+from steptape.tracer.store import changes
+from steptape.tracer.store.duck import DuckDatabase, _attach
 from steptape.tracer.store.folder import DATABASE_FILE
 from steptape.tracer.store.opening import open_store
+from steptape.tracer.store.schema import prepare
+from steptape.tracer.store.upkeep import run_round
 
 STEPS_PER_SESSION = 10
 SEED_SESSIONS = 20
 SPAN_S = 30 * 86400
 RESULT_LENGTH = 400
+RARE_WORD = "xylograph"
+"""It is in one result in 20,000, and in the oldest sessions."""
+PHRASE = '"invoice overdue"'
+"""Its first word is common, and a result in 500 has the phrase."""
 MODELS = ("gpt-4.1-mini", "gpt-5", "claude-sonnet-4-6", "gemini-2.5-flash")
 TOOLS = (
     "search",
@@ -45,6 +56,7 @@ TOOLS = (
 
 _FINDINGS = f"""
 TRUNCATE internal.backlog;
+TRUNCATE internal.changes;
 INSERT INTO internal.step_prompts
 SELECT session_id, seq, left(md5(agent || floor(started_at / {SPAN_S // 10})), 16), started_at
 FROM internal.steps;
@@ -73,8 +85,52 @@ def build(folder: Path, steps: int = 1_000_000) -> None:
         store.append(*_seed_session(number))
     store.close()
     copies = max(steps // (SEED_SESSIONS * STEPS_PER_SESSION), 1)
-    with duckdb.connect(folder / DATABASE_FILE) as database:
+    with duckdb.connect() as database:
+        database.execute(
+            f"{_attach(folder / DATABASE_FILE, 'steptape')}; USE steptape"
+        )  # In our groups of rows.
         _multiply(database, copies)
+    with closing(DuckDatabase(folder / DATABASE_FILE)) as multiplied:
+        with multiplied.write() as transaction:
+            changes.note_everything(transaction)
+        while run_round(multiplied):
+            pass
+
+
+def copy_to_postgresql(folder: Path, url: str) -> None:
+    """Through CSV, which is far quicker than `steptape migrate`. No report reads the exchanges or links."""
+    import psycopg
+
+    from steptape.tracer.store.postgres import PostgresDatabase
+
+    left_out = {"store", "marks", "analysis", "exchanges", "links"}
+    csv = folder / "table.csv"
+    with (
+        closing(PostgresDatabase(url)) as database,
+        duckdb.connect(folder / DATABASE_FILE, read_only=True) as source,
+        psycopg.connect(url, autocommit=True) as target,
+    ):
+        prepare(database)
+        tables = source.execute("SELECT table_name FROM duckdb_tables() WHERE schema_name = 'internal'")
+        for table in {name for (name,) in tables.fetchall()} - left_out:
+            columns = source.execute(f"DESCRIBE internal.{table}").fetchall()
+            values = [_for_csv(f'"{name}"', kind) for name, kind, *_ in columns]
+            source.execute(
+                f"COPY (SELECT {', '.join(values)} FROM internal.{table}) TO '{csv}' (HEADER false)"
+            )
+            with (
+                csv.open("rb") as file,
+                target.cursor().copy(f"COPY internal.{table} FROM STDIN CSV") as copy,
+            ):
+                shutil.copyfileobj(file, copy)
+        csv.unlink()
+        target.execute("VACUUM ANALYZE")  # As autovacuum would have by now.
+
+
+def _for_csv(column: str, kind: str) -> str:
+    if kind.endswith("[]"):
+        return f"'{{' || array_to_string({column}, ',') || '}}'"
+    return f"'\\x' || hex({column})" if kind == "BLOB" else column
 
 
 def _seed_session(number: int) -> list[SessionRecord | StepRecord]:
@@ -147,7 +203,7 @@ def _multiply(database: duckdb.DuckDBPyConnection, copies: int) -> None:
     record = "unhex(replace(hex(record), hex(session_id), hex(fresh(session_id, copy)))) AS record"
     step_id = "fresh(step_id, copy) AS step_id"
     query = text("session_id", 80)
-    changes = {
+    replaced = {
         "labels": f"created_at + {later} AS created_at, {record}",
         "steps": f"""fresh(id, copy) AS id, fresh(agent_id, copy) AS agent_id, {record},
             fresh(previous_step_id, copy) AS previous_step_id, started_at + {later} AS started_at,
@@ -157,12 +213,14 @@ def _multiply(database: duckdb.DuckDBPyConnection, copies: int) -> None:
             'user-' || hash(session_id, copy) % 200 AS user_id""",
         "calls": f"""{step_id}, '{{"query": "' || {text("step_id, 0", 40)} || '"}}' AS arguments""",
         "results": f"""{step_id}, fresh(shown_by, copy) AS shown_by,
-            {text("shown_by, 1", RESULT_LENGTH)} AS text,
+            {text("shown_by, 1", RESULT_LENGTH)} || ' ref=' || fresh('ref' || shown_by, copy)
+                || CASE WHEN hash(shown_by, copy) % 20000 = 0 OR copy = 0 THEN ' {RARE_WORD}'
+                    WHEN hash(shown_by, copy) % 500 = 1 THEN ' {PHRASE}' ELSE '' END AS text,
             20 + hash(step_id, copy) % 900 AS latency_ms""",
         "exchanges": step_id,
         "links": "(hash(key, session_id, copy) >> 1)::BIGINT AS key",
     }
-    for table, changed in changes.items():
+    for table, changed in replaced.items():
         database.execute(f"CREATE OR REPLACE TEMP TABLE seed AS FROM internal.{table}")
         database.execute(f"TRUNCATE internal.{table}")
         for first in range(0, copies, 1000):

@@ -39,6 +39,7 @@ ROW = ":is(tbody tr, .ag-row, .preview-row)"
 SESSIONS = f"{ROW} a[href*='/sessions/']:is(b *, :has(b))"
 CHART = ".plot .main-svg .cartesianlayer"
 SLOWER_FIRST_LOAD = 1.25
+SEARCH_MS = 500
 
 
 @dataclass(frozen=True)
@@ -145,9 +146,9 @@ def page_figures(sites: list[Site], runs: int) -> Iterator[Figure]:
         ("Session list, with its sortable grid", ("", ":is(tbody tr, .ag-row) b", ROWS_IN_SIGHT), None, None),
         ("Session list, by cost", ("?sort=cost", SESSIONS, ROWS_IN_SIGHT), 1000, None),
         ("Session list, one status", ("?status=done", SESSIONS, ROWS_IN_SIGHT), None, None),
-        ("Search, a common word", ("?q=revenue", "mark", 1), 2000, None),
-        ("Search, Chinese", (f"?q={quote('天气')}", "mark", 1), 2000, None),
-        ("Search, no match", ("?q=nowhere-to-be-found", ".empty", 1), 2000, None),
+        ("Search, a common word", ("?q=revenue", "mark", 1), SEARCH_MS, None),
+        ("Search, Chinese", (f"?q={quote('天气')}", "mark", 1), SEARCH_MS, None),
+        ("Search, no match", ("?q=nowhere-to-be-found", ".empty", 1), SEARCH_MS, None),
         ("Overview, with its six charts", charts, None, None),
         ("Problems", ("problems", ROW, 1), 1000, None),
         ("Prompts", ("prompts", ROW, 1), 1000, None),

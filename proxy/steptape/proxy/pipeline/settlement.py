@@ -63,7 +63,7 @@ class Settlement:
                 link = stored_form(entry.link, record, self._recorder.redactor)
                 record = replace(record, link=link, link_keys=entry.keys)
             await next_stage()
-            self.record(record)
+            await self.record(record)
         with self._faults.survived("settling a budget"):
             await self._budgets.settle_call(answered, charge)
             if answered.placed.place.side_calls:
@@ -79,15 +79,15 @@ class Settlement:
     async def release(self, decided: Settled, app_side: AppSide) -> Settled:
         """A held step, which was settled when its reply came, has been decided."""
         judged, entry = decided.judged, decided.entry
-        self.record(step_records.release_of(judged, app_side))
+        await self.record(step_records.release_of(judged, app_side))
         with self._faults.survived("linking"):
             entry = entry and replace(entry, link=replace(entry.link, ended_at=time.time()))
             await self._prepare_for_next(judged, entry)
         return Settled(judged, entry)
 
-    def record(self, record: Record) -> None:
+    async def record(self, record: Record) -> None:
         """Of a model call or of a tool's run."""
-        self._recorder.record(record)
+        await self._recorder.record_step(record)
 
     async def _adopt_side_calls(self, answered: Answered) -> None:
         context, tags = answered.placed.place.context, answered.parsed.inbound.labels.tags

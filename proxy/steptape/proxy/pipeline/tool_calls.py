@@ -80,7 +80,7 @@ class ToolCalls:
 
     async def settle(self, run: ToolRun, ending: Ending) -> None:
         with self._faults.survived("recording"):
-            self._settlement.record(record_of(run, ending))
+            await self._settlement.record(record_of(run, ending))
         if self.policy.has_afters and run.tool and ending.result is not None and not ending.refusal:
             with self._faults.survived("noting a tool's result"):
                 await self._guards.results.note(run.placement.session_id, [_call_of(run, run.tool).full_name])

@@ -25,6 +25,7 @@ from steptape.proxy.guards.approvals import Approvals
 from steptape.proxy.guards.cards import Asker
 from steptape.proxy.guards.waiting import HeldCalls, Waits
 from steptape.proxy.live.durable import Facts
+from steptape.proxy.live.known import Known
 from steptape.proxy.live.memory import MemoryLiveState
 from steptape.proxy.live.valkey.state import ValkeyLiveState
 from steptape.proxy.recorder import Recorder, redactor_for
@@ -50,7 +51,8 @@ class Node:
     def __init__(self, store, live):
         faults = Faults()
         self.reader = StoreReader(store, faults)
-        facts = Facts(live, Recorder(store, redactor_for(Settings()), faults), self.reader)
+        known = Known(store.names, live.names, self.reader, faults, is_team=False)
+        facts = Facts(live, Recorder(store, redactor_for(Settings()), faults), self.reader, known)
         self.sessions = Sessions(facts, Restrictions(live, self.reader, faults, is_team=False))
         self.approvals = Approvals(
             TIMEOUT_S, facts, self.sessions, Alerts([], "", facts, faults, is_team=False)

@@ -23,7 +23,7 @@ from tests.team.traffic import ASK
 
 SEED = int(os.environ.get("TEST_SEED", "1"))
 CONFIG = "max_steps = 2\n" + ASK.replace("= 30", "= 0.05")
-NEVER_FAIL = {"dialect", "append", "begin", "health", "close"}
+NEVER_FAIL = {"dialect", "names", "append", "begin", "health", "close"}
 STORE_CALLS = [name for name in vars(Store) if not name.startswith("_") and name not in NEVER_FAIL]
 
 

@@ -22,6 +22,7 @@ from steptape.proxy.guards.holds import Holds
 from steptape.proxy.guards.service import Guards
 from steptape.proxy.live.base import DAY_S, LiveState
 from steptape.proxy.live.durable import Facts
+from steptape.proxy.live.known import Known
 from steptape.proxy.live.memory import MemoryLiveState
 from steptape.proxy.mcp.catalog import Catalog
 from steptape.proxy.mcp.core import Core
@@ -82,7 +83,8 @@ class Services:
         self.tally = Tally()
         self.export = start_export(store, faults.note, settings.limits.trace_quiet_s, bool(settings.team))
         self.recorder.observers += [each.observe for each in (self.tally, self.export) if each]
-        facts = Facts(live, self.recorder, self.reader)
+        self.known = Known(store.names, live.names, self.reader, faults, is_team=bool(settings.team))
+        facts = Facts(live, self.recorder, self.reader, self.known)
         self.restrictions = Restrictions(live, self.reader, faults, is_team=bool(settings.team))
         self.sessions = sessions = Sessions(facts, self.restrictions)
         targets = targets_from(settings, upstreams.post)
@@ -176,6 +178,7 @@ async def open_services(
         loading, restrictions = asyncio.create_task(_load(services)), services.restrictions
         stack.callback(loading.cancel)
         for chore in (
+            services.known.keep_current(),
             restrictions.keep_current(),
             restrictions.follow_team(),
             services.price_lists.keep_current(),

@@ -45,7 +45,7 @@ class Budgets:
         self._budgets = configured_budgets(settings)
         self._unread, self._fail_closed = UnreadRequests(settings), settings.fail_closed
         self._ledger, self._sessions = facts.live.ledger, sessions
-        self._stored, self._alerts = StoredSpend(self._ledger, facts.reader), notices.BudgetAlerts(alerts)
+        self._stored, self._alerts = StoredSpend(facts), notices.BudgetAlerts(alerts)
         self._spenders = Spenders(self._budgets, settings.monitors, facts)
         self._reservations = Reservations(facts, pricer, self._stored, self._alerts, settings.fail_closed)
         self.operations = Operations(self._budgets, facts, sessions, self._spenders, self._stored)

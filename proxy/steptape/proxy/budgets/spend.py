@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from steptape.proxy.live.base import Balance, Ledger
-from steptape.proxy.store_reader import StoreReader
+from steptape.proxy.live.base import Balance
+from steptape.proxy.live.durable import Facts
 from steptape.proxy.values.meter import Meter
 from steptape.proxy.values.placement import Place
 from steptape.tracer.errors import UnavailableError
@@ -21,14 +21,14 @@ _WAIT_S = 1
 
 
 class StoredSpend:
-    def __init__(self, ledger: Ledger, reader: StoreReader) -> None:
-        self._ledger, self._reader = ledger, reader
+    def __init__(self, facts: Facts) -> None:
+        self._ledger, self._reader, self._known = facts.live.ledger, facts.reader, facts.known
         self._checks: dict[str, tuple[float, Sequence[float]]] = {}
         """For each meter that was corrected, the time that it was opened at and when to read again."""
         self._reading: dict[str, asyncio.Task[bool]] = {}
 
     async def read(self, meter: Meter) -> Spend:
-        return await self._reader.read(lambda store: store.spend(meter.scope))
+        return await self._known.spend(meter.scope)
 
     async def current(self, meter: Meter) -> Spend:
         """Without opening the meter. The records answer where the live state cannot."""

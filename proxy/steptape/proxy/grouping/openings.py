@@ -1,5 +1,7 @@
 """The place of a request that continues no reply: a restart, a sub-agent, or a new run."""
 
+import contextlib
+
 from msgspec.structs import replace
 
 from steptape.proxy.grouping import agents, keys, turns
@@ -7,12 +9,14 @@ from steptape.proxy.grouping.handoffs import Match
 from steptape.proxy.grouping.history import Said
 from steptape.proxy.grouping.parents import ParentFinder
 from steptape.proxy.grouping.repeats import Repeats
-from steptape.proxy.live.base import DAY_S, KeyNamespace, LiveState
+from steptape.proxy.live.base import DAY_S, KeyNamespace
+from steptape.proxy.live.durable import Facts
 from steptape.proxy.recorder import Recorder
 from steptape.proxy.sessions.service import Sessions
 from steptape.proxy.values.placement import AgentContext, Link, Place
 from steptape.proxy.values.steps import Parsed
 from steptape.tracer.conversation import after_last_reply
+from steptape.tracer.errors import UnavailableError
 from steptape.tracer.hashing import short_hash
 from steptape.tracer.loops import Streaks
 from steptape.tracer.records import AgentNameRecord
@@ -23,10 +27,10 @@ _AGENT_NAMES = KeyNamespace("agents", str, DAY_S)
 
 class Openings:
     def __init__(
-        self, live: LiveState, repeats: Repeats, parents: ParentFinder, sessions: Sessions, recorder: Recorder
+        self, facts: Facts, repeats: Repeats, parents: ParentFinder, sessions: Sessions, recorder: Recorder
     ) -> None:
         self._repeats, self._parents, self._sessions, self._recorder = repeats, parents, sessions, recorder
-        self._names = live.table(_AGENT_NAMES)
+        self._names, self._known = facts.live.table(_AGENT_NAMES), facts.known
 
     async def place(
         self, parsed: Parsed, said: Said, parent_thread: Link | None, unresolved: tuple[int, ...]
@@ -100,6 +104,9 @@ class Openings:
         """In one session, requests with the same prompt and tools are the same agent."""
         agent_id = short_hash(context.session_id, said.agent_fingerprint)
         name = self._own_name(parsed, said, None) or await self._names.get(agent_id)
+        if name is None and context.turn_index:
+            with contextlib.suppress(UnavailableError):  # It is only a name.
+                name = await self._known.agent_name(context.session_id, agent_id)
         name = name or (agents.FIRST_AGENT if context.turn_index == 0 else agents.unnamed(said))
         await self._names.put(agent_id, name)
         return replace(context, agent_id=agent_id, agent=name)

@@ -11,7 +11,8 @@ from steptape.proxy.grouping.keys import Lookup
 from steptape.proxy.grouping.names import FirstNames
 from steptape.proxy.grouping.replies import Replies
 from steptape.proxy.grouping.sender import Sender
-from steptape.proxy.live.base import KeyNamespace, LiveState
+from steptape.proxy.live.base import KeyNamespace
+from steptape.proxy.live.durable import Facts
 from steptape.proxy.sessions.restrictions import Restrictions
 from steptape.proxy.values.placement import Link
 from steptape.tracer.errors import UnavailableError
@@ -59,11 +60,9 @@ class _Fits:
 
 
 class Search:
-    def __init__(
-        self, live: LiveState, replies: Replies, names: FirstNames, restrictions: Restrictions
-    ) -> None:
-        self._live, self._replies, self._names, self._restrictions = live, replies, names, restrictions
-        self._not_stored = live.table(_NOT_STORED)
+    def __init__(self, facts: Facts, replies: Replies, names: FirstNames, restrictions: Restrictions) -> None:
+        self._replies, self._names, self._restrictions = replies, names, restrictions
+        self._live, self._known, self._not_stored = facts.live, facts.known, facts.live.table(_NOT_STORED)
 
     async def claim(self, said: Said, mine: Claim) -> Found:
         """Raises UnavailableError if the reply is unknown, and may be a stopped session's."""
@@ -123,6 +122,8 @@ class Search:
 
     async def _gather_stored(self, sender: Sender, fits: _Fits) -> tuple[int, ...]:
         """Gives the keys that matter most if the store did not answer."""
+        if sender.pin and await self._known.is_new_session(sender.pin):  # No other session's reply fits.
+            return ()
         tried = fits.tried
         question = short_hash(
             sender.scope,

@@ -47,10 +47,10 @@ class Grouping:
             Repeats(live, sessions),
             FirstNames(facts),
         )
-        self._search = Search(live, self._replies, self._names, restrictions)
+        self._search = Search(facts, self._replies, self._names, restrictions)
         self._parents = ParentFinder(live, self._replies, self._names, restrictions)
         self._continuations = Continuations(self._search, self._parents, sessions, recorder)
-        self._openings = Openings(live, self._repeats, self._parents, sessions, recorder)
+        self._openings = Openings(facts, self._repeats, self._parents, sessions, recorder)
         self._side_calls, self._open_calls = SideCalls(live, self._replies), OpenCalls(live, self._replies)
         self.tool_runs = ToolRunGrouping(self._open_calls, sessions, self._redactor, faults)
 

@@ -3,7 +3,7 @@
 While Valkey is away, the ledger and strict namespaces raise UnavailableError.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, Protocol, TypeVar
 
 from msgspec import Struct
@@ -108,11 +108,30 @@ class Ledger(Protocol):
         """
 
 
+class NameFilter(Protocol):
+    """A Bloom filter of the store's names. It is gone a day after it began, which sheds the deleted ones."""
+
+    async def begin(self, size: int) -> str:
+        """Make an empty one of this many bytes, unless there is one. Gives its id."""
+
+    def add(self, names: Iterable[str]) -> bool:
+        """From any thread but the event loop's. False if there may be a filter that now lacks them."""
+
+    async def finish(self, filter_id: str, edition: str) -> None:
+        """If it is still that one, it now has all the names of this edition of the store."""
+
+    async def has(self, name: str, edition: str) -> bool | None:
+        """None unless it has been finished for this edition."""
+
+
 class LiveState(Protocol):
     """Namespaces of the same name share their keys, across proxies too."""
 
     @property
     def ledger(self) -> Ledger: ...
+
+    @property
+    def names(self) -> NameFilter: ...
 
     def table(self, namespace: KeyNamespace[T]) -> Table[T]: ...
 

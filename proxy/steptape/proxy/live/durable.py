@@ -5,6 +5,7 @@ from typing import Generic
 import msgspec
 
 from steptape.proxy.live.base import KeyNamespace, LiveState, T
+from steptape.proxy.live.known import Known
 from steptape.proxy.recorder import Recorder
 from steptape.proxy.store_reader import StoreReader
 from steptape.tracer.errors import UnavailableError
@@ -14,8 +15,8 @@ from steptape.tracer.records import FactRecord
 class Facts:
     """Makes durable tables."""
 
-    def __init__(self, live: LiveState, recorder: Recorder, reader: StoreReader) -> None:
-        self.live, self.recorder, self.reader = live, recorder, reader
+    def __init__(self, live: LiveState, recorder: Recorder, reader: StoreReader, known: Known) -> None:
+        self.live, self.recorder, self.reader, self.known = live, recorder, reader, known
 
     def table(self, namespace: KeyNamespace[T], *, content: bool = False) -> "Durable[T]":
         """A value that is `content`, such as a prompt, is stored only if [redact] lets it be, whole."""
@@ -30,14 +31,14 @@ class Durable(Generic[T]):
 
     def __init__(self, facts: Facts, namespace: KeyNamespace[T], is_content: bool) -> None:
         self._table = facts.live.table(namespace)
-        self._recorder, self._reader = facts.recorder, facts.reader
+        self._recorder, self._known = facts.recorder, facts.known
         self._namespace, self._is_content = namespace, is_content
 
     async def get(self, key: str, default: T | None = None) -> T | None:
         """A `default` is remembered, which spares the store the same question again."""
         value = await self._table.get(key)
         if value is None:
-            stored = await self._reader.read(lambda store: store.facts(f"{self._namespace.name}:{key}"))
+            stored = await self._known.facts(f"{self._namespace.name}:{key}")
             value = msgspec.json.decode(stored[-1], type=self._namespace.value_type) if stored else default
             if value is not None and not await self._table.add(key, value):
                 return await self._table.get(key)

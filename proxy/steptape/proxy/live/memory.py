@@ -8,6 +8,7 @@ from typing import Any, Generic
 from msgspec.structs import astuple
 
 from steptape.proxy.live.base import Balance, Counters, KeyNamespace, Limit, Stacks, T, Table
+from steptape.proxy.live.bloom import MemoryFilter
 from steptape.tracer.store.base import Spend
 
 _METERS = 10_000
@@ -165,7 +166,7 @@ class _Ledger:
 
 class MemoryLiveState:
     def __init__(self) -> None:
-        self.ledger = _Ledger()
+        self.ledger, self.names = _Ledger(), MemoryFilter()
         self._namespaces: dict[str, Any] = {}
 
     def table(self, namespace: KeyNamespace[T]) -> Table[T]:

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from steptape.proxy.live.base import DAY_S, KeyNamespace, LiveState
-from steptape.proxy.store_reader import StoreReader
+from steptape.proxy.live.known import Known
 from steptape.tracer.errors import UnavailableError
 from steptape.tracer.store.base import Progress
 
@@ -11,8 +11,8 @@ _INDEXES = KeyNamespace("indexes", int, DAY_S, capacity=20_000)
 
 
 class Indexes:
-    def __init__(self, live: LiveState, reader: StoreReader) -> None:
-        self._counters, self._reader = live.counters(_INDEXES), reader
+    def __init__(self, live: LiveState, known: Known) -> None:
+        self._counters, self._known = live.counters(_INDEXES), known
 
     async def open(self, key: str, progress: Progress) -> None:
         await self._counters.open(f"step:{key}", progress.next_step)
@@ -25,7 +25,7 @@ class Indexes:
         key, at_least = session_id + generation, 0 if generation else at_least
         while (index := await self._counters.next(f"{kind}:{key}", at_least)) is None:
             try:
-                await self.open(key, await self._reader.read(lambda store: store.progress(session_id)))
+                await self.open(key, await self._known.progress(session_id))
             except UnavailableError:  # Count apart, so that the real counters start from the records.
                 await self.open(key := f"{key}:unread", Progress(0, 0))
         return index

@@ -41,10 +41,10 @@ _STRAYED_KEPT = 10_000
 
 class Sessions:
     def __init__(self, facts: Facts, restrictions: Restrictions) -> None:
-        self._recorder, self._reader = facts.recorder, facts.reader
+        self._recorder, self._reader, self._known = facts.recorder, facts.reader, facts.known
         self.restrictions = restrictions
         self._states = facts.live.table(_STATES)
-        self._indexes = Indexes(facts.live, facts.reader)
+        self._indexes = Indexes(facts.live, facts.known)
         self._labelled = facts.live.table(_LABELLED)
         self._detached = facts.table(_DETACHED)
         self._strayed: set[str] = set()
@@ -145,7 +145,7 @@ class Sessions:
 
     async def latest_turn(self, session_id: str) -> int:
         """Raises UnavailableError if the store does not answer."""
-        progress = await self._reader.read(lambda store: store.progress(session_id))
+        progress = await self._known.progress(session_id)
         return max(progress.next_turn - 1, 0)
 
     async def label(self, labels: SessionRecord) -> None:
@@ -208,9 +208,7 @@ class Sessions:
         try:
             state = await self._states.get(session_id)
             if state is None:
-                stored = from_facts(
-                    await self._reader.read(lambda store: store.facts(FACT_PREFIX + session_id))
-                )
+                stored = from_facts(await self._known.facts(FACT_PREFIX + session_id))
                 if stored:
                     state = await self._states.update(session_id, lambda now: merge(now, stored))
         except UnavailableError:

@@ -1,6 +1,6 @@
 """What a store provides."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -123,6 +123,28 @@ class Dialect(Struct, frozen=True):
         return f"(array_agg({value} ORDER BY {by} {direction}) FILTER (WHERE {where}))[1]"
 
 
+NameListener = Callable[[Iterable[str]], bool]
+"""It is called off the event loop, never raises, and says whether it has taken the names."""
+
+
+class StoreNames(Protocol):
+    """What a filter needs in order to have each name in the store. `names.py` spells them."""
+
+    listener: NameListener | None
+    """It is told the names of each write before that commits."""
+
+    def is_pending(self, name: str) -> bool:
+        """Whether this process's journal may have it. This is quick enough for the event loop."""
+
+    def edition(self) -> str:
+        """In a shared store, it changes with each write whose names no listener took."""
+
+    def rough_count(self) -> int: ...
+
+    def tell_all(self, listener: NameListener) -> str | None:
+        """Of every write that was announced before this call. Gives their edition, or None if it refused."""
+
+
 class Store(Protocol):
     """Safe to use from any thread. Only `append`, `begin` and `health` are quick enough for the event loop.
 
@@ -136,6 +158,9 @@ class Store(Protocol):
 
     @property
     def dialect(self) -> Dialect: ...
+
+    @property
+    def names(self) -> StoreNames: ...
 
     def append(self, *records: Record) -> None:
         """Once this returns the records survive kill -9. It never waits for the database or raises."""
@@ -211,6 +236,9 @@ class Store(Protocol):
 
     def progress(self, session_id: str) -> Progress:
         """Zeros for an unknown session."""
+
+    def agent_name(self, session_id: str, agent_id: str) -> str | None:
+        """The one in its first step."""
 
     def facts(self, key: str) -> list[bytes]:
         """Every value that was recorded under this key, oldest first."""

@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from steptape.tracer.errors import InputError
-from steptape.tracer.store import backlog, changes, word_index
+from steptape.tracer.store import backlog, changes, names, word_index
 from steptape.tracer.store.analysis import derived
 from steptape.tracer.store.database import Database, Transaction
 from steptape.tracer.store.folder import DATABASE_FILE
@@ -68,6 +68,7 @@ def _copy_next(snapshot: Transaction, target: Transaction, mark: str, last: int)
     changes.note_hours(target, "seq > ? AND seq <= ?", [start, end])
     word_index.forget(target, start + 1, end)
     target.insert("marks", ("source", "reached"), [(mark, end)])
+    names.note_unheard(target)
     return end
 
 

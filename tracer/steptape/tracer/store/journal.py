@@ -12,7 +12,8 @@ from pathlib import Path
 
 from xxhash import xxh32_intdigest
 
-from steptape.tracer.records import AdoptionRecord, FactRecord, Record, new_id
+from steptape.tracer.records import AdoptionRecord, Record, new_id
+from steptape.tracer.store import names
 from steptape.tracer.store.folder import open_private
 from steptape.tracer.store.tables import encode_record, session_of
 
@@ -37,7 +38,7 @@ class Journal:
         self._size = 0
         self._seq = 0
         self._closed = False
-        # For each session and fact with records still here, the value of `appended` after its last one.
+        # For each session or other name with records still here: `appended` after its last.
         self._subjects: dict[str | None, int] = {}
         self.appended = self._untracked = sum(self._counts.values())
         self.removed = 0
@@ -73,9 +74,12 @@ class Journal:
             path.unlink()
 
     def position(self, subject: str | None = None) -> int:
-        """What `removed` must reach for the database to have all records, or all of one session or fact."""
+        """What `removed` must reach for the database to have all records, or all of one subject."""
         with self._lock:
             return self.appended if subject is None else max(self._subjects.get(subject, 0), self._untracked)
+
+    def has(self, subject: str) -> bool:
+        return self.position(subject) > self.removed
 
     def stamp(self) -> int:
         """A seq for a record that goes straight to the database."""
@@ -134,11 +138,11 @@ class Journal:
     def _track(self, records: list[Record]) -> None:
         if len(self._subjects) > _MAX_SUBJECTS:
             self._subjects, self._untracked = {}, self.appended
+        for name in names.of_records(records):
+            self._subjects[name] = self.appended
         for record in records:
             self._subjects[session_of(record)] = self.appended
-            if isinstance(record, FactRecord):
-                self._subjects[record.key] = self.appended
-            elif isinstance(record, AdoptionRecord):
+            if isinstance(record, AdoptionRecord):
                 self._subjects[record.from_session_id] = self.appended
 
     def _failed(self, error: OSError, count: int) -> None:

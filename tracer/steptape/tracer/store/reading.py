@@ -345,6 +345,11 @@ def progress(transaction: Transaction, session_id: str) -> Progress:
     return Progress(*transaction.execute(sql, [session_id])[0])
 
 
+def agent_name(transaction: Transaction, session_id: str, agent_id: str) -> str | None:
+    sql = "SELECT agent FROM internal.steps WHERE session_id = ? AND agent_id = ? ORDER BY seq LIMIT 1"
+    return next((name for (name,) in transaction.execute(sql, [session_id, agent_id])), None)
+
+
 def facts(transaction: Transaction, key: str) -> list[bytes]:
     found = transaction.execute("SELECT value FROM internal.facts WHERE key = ? ORDER BY seq", [key])
     return [bytes(value) for (value,) in found]

@@ -28,6 +28,7 @@ from steptape.tracer.store import (
     editing,
     exporting,
     measuring,
+    names,
     reading,
     sandbox,
     swapping,
@@ -43,7 +44,7 @@ from steptape.tracer.store.base import (
     StoredLink,
     StoreHealth,
 )
-from steptape.tracer.store.database import Database
+from steptape.tracer.store.database import Database, Transaction
 from steptape.tracer.store.journal import Journal
 from steptape.tracer.store.selection import Selection
 from steptape.tracer.store.slow_work import SlowWork
@@ -70,7 +71,8 @@ class SqlStore:
         self._folder_lock: BaseFileLock | None = folder_lock
         self._starts = Starts()
         self._slow = SlowWork()
-        self._writer = Writer(journal, self._starts, database, outage)
+        self.names = names.Names(database, journal.has)
+        self._writer = Writer(journal, self._starts, self.names, database, outage)
 
     @property
     def dialect(self) -> Dialect:
@@ -163,7 +165,7 @@ class SqlStore:
         return self._read(reading.links, keys) if keys else []
 
     def spend(self, scope: SpendScope) -> Spend:
-        return self._read(reading.spend, scope, about=None if scope.other_sessions else scope.session_id)
+        return self._read(reading.spend, scope, about=names.of_scope(scope))
 
     def spend_by(self, per: str, only: Selection | None, since: float | None) -> dict[str, Spend]:
         with self._slow.turn("reports"):
@@ -190,6 +192,9 @@ class SqlStore:
     def progress(self, session_id: str) -> Progress:
         return self._read(reading.progress, session_id, about=session_id)
 
+    def agent_name(self, session_id: str, agent_id: str) -> str | None:
+        return self._read(reading.agent_name, session_id, agent_id, about=names.of_agent(agent_id))
+
     def facts(self, key: str) -> list[bytes]:
         return self._read(reading.facts, key, about=key)
 
@@ -215,14 +220,22 @@ class SqlStore:
         return self._read(reading.undelivered_alerts)
 
     def insert_session(self, records: Iterable[Record]) -> bool:
-        return self._edit(editing.insert_session, *editing.pack_session(records, self._journal.stamp))
+        records = list(records)
+        batch, sessions = editing.pack_session(records, self._journal.stamp)
+        return self._edit(editing.insert_session, batch, sessions, adds=names.of_records(records))
 
     def swap_fact(self, fact: FactRecord, expected: bytes | None, *records: Record) -> bool:
         batch, _ = editing.pack_session([fact, *records], self._journal.stamp)
-        return self._edit(swapping.swap_fact, fact.key, expected, batch)
+        return self._edit(swapping.swap_fact, fact.key, expected, batch, adds=[fact.key])
 
     def detach(self, step_id: str, new_session_id: str) -> list[str]:
-        return self._edit(detaching.detach, step_id, new_session_id, self._journal.stamp)
+        def detach(transaction: Transaction) -> list[str]:
+            halves = [reading.session_of_step(transaction, step_id), new_session_id]
+            agents = detaching.detach(transaction, step_id, new_session_id, self._journal.stamp)
+            self.names.announce(transaction, list(names.stored(transaction, halves)))
+            return agents
+
+        return self._edit(detach)
 
     def set_costs(self, costs: Mapping[str, Cost]) -> list[str]:
         return self._edit(editing.set_costs, costs) if costs else []
@@ -252,7 +265,7 @@ class SqlStore:
         return self.caught_up(session_id)
 
     def _read(self, read: Callable[..., _T], *arguments: Any, about: str | None = None) -> _T:
-        """A read `about` one session or fact leaves the batching of all other records alone."""
+        """A read `about` one session or other name leaves the batching of all other records alone."""
         with self.caught_up(about).read() as transaction:
             return read(transaction, *arguments)
 
@@ -260,6 +273,8 @@ class SqlStore:
         with (self.database or self.caught_up()).read() as transaction:
             return read(transaction, *arguments)
 
-    def _edit(self, edit: Callable[..., _T], *arguments: Any) -> _T:
+    def _edit(self, edit: Callable[..., _T], *arguments: Any, adds: Iterable[str] | None = None) -> _T:
         with self._slow.turn("edits"), self.caught_up().write(alone=True) as transaction:
+            if adds is not None:
+                self.names.announce(transaction, adds)
             return edit(transaction, *arguments)

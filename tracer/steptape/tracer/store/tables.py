@@ -205,15 +205,20 @@ def _step_row(step: StepRecord) -> Row:
         *(astuple(step.context) if step.context else [None] * len(_CONTEXT)),
         len(step.calls),
         _open_calls(step),
-        text_list(step.tags or header_tags(step.exchange)),
+        text_list(tags_of(step)),
         step.requested_model,
         _encode(replace(step, **_KEPT_ELSEWHERE)),
     )
 
 
+def tags_of(step: StepRecord) -> tuple[str, ...]:
+    return step.tags or header_tags(step.exchange)
+
+
 def header_tags(exchange: Exchange | None) -> tuple[str, ...]:
     """Version 1 kept a step's tags only here, both in its tables and in a journal that it left."""
-    header = dict(exchange.headers).get("x-steptape-tags", "") if exchange else ""
+    if not (header := exchange and dict(exchange.headers).get("x-steptape-tags")):
+        return ()
     text = header.encode("latin-1", "replace").decode(errors="replace")
     return tuple(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
 

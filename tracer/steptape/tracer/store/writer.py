@@ -15,6 +15,7 @@ from steptape.tracer.store.adopting import apply_adoptions
 from steptape.tracer.store.chains import Packer, may_be_adopted
 from steptape.tracer.store.database import BadValueError, Database, Transaction, placeholders
 from steptape.tracer.store.journal import Journal, read_segment
+from steptape.tracer.store.names import Names, of_records
 from steptape.tracer.store.schema import prepare
 from steptape.tracer.store.starts import Starts
 from steptape.tracer.store.tables import Batch, decode_record
@@ -36,10 +37,13 @@ _Entries = list[tuple[int, memoryview]]
 class Writer:
     """Each transaction also stores a mark: how far into its segment it reached. A retry starts from there."""
 
-    def __init__(self, journal: Journal, starts: Starts, database: Database, outage: str | None) -> None:
+    def __init__(
+        self, journal: Journal, starts: Starts, names: Names, database: Database, outage: str | None
+    ) -> None:
         """After an `outage` at start, the tables have yet to be prepared."""
         self._journal = journal
         self._starts = starts
+        self._names = names
         self._database = database
         self._is_shared = database.dialect.name != "duckdb"
         self._flush_seconds = FLUSH_SECONDS if self._is_shared else _UNSHARED_FLUSH_SECONDS
@@ -187,6 +191,7 @@ class Writer:
                 self._starts.retire(transaction, records)
                 if adopts or any(isinstance(r, StepRecord) and may_be_adopted(r) for r in records):
                     apply_adoptions(transaction)
+                self._names.announce(transaction, of_records(records))
                 self._mark(transaction, source, entries[-1][0])
         except BaseException:
             self._packer = Packer()

@@ -9,6 +9,7 @@ from steptape.proxy.live.base import Counters, KeyNamespace, Stacks, T, Table
 from steptape.proxy.live.valkey.connection import Connection
 from steptape.proxy.live.valkey.keys import ValkeyCounters, ValkeyStacks, ValkeyTable
 from steptape.proxy.live.valkey.ledger import LEASE_S, ValkeyLedger
+from steptape.proxy.live.valkey.names import ValkeyFilter
 from steptape.proxy.live.valkey.outage import Outage
 from steptape.tracer.errors import UnavailableError
 
@@ -23,9 +24,11 @@ class ValkeyLiveState:
         self._upkeep_s = lease_s / _RENEWALS_PER_LEASE
         self._tasks: list[asyncio.Task[NoReturn]] = []
         self.ledger = ValkeyLedger(self._connection, lease_s)
+        self.names = ValkeyFilter(self._connection)
 
     async def start(self) -> Self:
         """Returns after one attempt to connect, whatever came of it."""
+        self.names.loop = asyncio.get_running_loop()
         self._tasks.append(asyncio.create_task(self._connection.watch()))
         await self._tend()
         self._tasks.append(asyncio.create_task(self._keep_tending()))
@@ -44,6 +47,7 @@ class ValkeyLiveState:
         return self._connection.problem
 
     async def close(self) -> None:
+        self.names.loop = None
         watching, tending = self._tasks
         tending.cancel()
         await asyncio.wait([tending])
@@ -69,6 +73,7 @@ class ValkeyLiveState:
             await self.ledger.pay_debts()
 
     async def _catch_up(self) -> None:
+        await self.names.discard()
         await self.ledger.renew()
         await self.ledger.pay_debts()
         await self._outage.end(self._connection)

@@ -54,9 +54,10 @@ from steptape.proxy.sockets.service import Sockets
 from steptape.proxy.store_reader import StoreReader
 from steptape.proxy.transport.downstream import Downstream
 from steptape.proxy.transport.inbound import Inbound
-from steptape.tracer.errors import ConfigError
+from steptape.tracer.errors import ConfigError, UnavailableError
 from steptape.tracer.pricing import Pricer, Rates
 from steptape.tracer.store.base import Store
+from steptape.tracer.store.folder import folder_id
 from steptape.tracer.store.opening import open_store
 from steptape.tracer.store.writer import FLUSH_SECONDS
 from steptape.tracer.telemetry.exporting import start_export
@@ -166,8 +167,10 @@ async def open_services(
             settings.data, settings.team.database.get_secret_value() if settings.team else None
         )
         stack.callback(store.close)
-        live = await _open_live_state(settings)
+        live = await _open_live_state(settings, store)
         stack.push_async_callback(live.close)
+        if settings.team:
+            stack.push_async_callback(_store_the_rest, store)
         services = Services(settings, base_url, store, live, on_demand=on_demand)
         stack.callback(services.reader.close)
         if services.export:
@@ -198,14 +201,23 @@ async def _load(services: Services) -> None:
     await services.grouping.restore()
 
 
-async def _open_live_state(settings: Settings) -> LiveState:
+async def _open_live_state(settings: Settings, store: Store) -> LiveState:
     if settings.team is None:
         return MemoryLiveState()
     try:
+        from steptape.proxy.live.valkey.bound import Bound
         from steptape.proxy.live.valkey.state import ValkeyLiveState
     except ImportError as error:
         raise ConfigError(f"Valkey needs the team extra: pip install 'steptape[team]' ({error})") from None
-    return await ValkeyLiveState(settings.team.valkey.get_secret_value()).start()
+    bound = Bound(int(settings.team.valkey_max_mb * 2**20), folder_id(settings.data), store.health)
+    return await ValkeyLiveState(settings.team.valkey.get_secret_value(), bound).start()
+
+
+async def _store_the_rest(store: Store) -> None:
+    """While Valkey can still be told of the last records' names, and that none is left."""
+    if not store.health().problem:
+        with contextlib.suppress(UnavailableError):
+            await asyncio.to_thread(store.flush)
 
 
 async def _do_chores(services: Services, on_demand: bool) -> None:

@@ -341,6 +341,7 @@ class AccessToken(Section):
 class Team(Section):
     database: SecretStr
     valkey: SecretStr
+    valkey_max_mb: PositiveFloat = 512
 
 
 class Settings(Section):

@@ -9,7 +9,7 @@ from steptape.proxy.grouping.handoffs import Match
 from steptape.proxy.grouping.history import Said
 from steptape.proxy.grouping.parents import ParentFinder
 from steptape.proxy.grouping.repeats import Repeats
-from steptape.proxy.live.base import DAY_S, KeyNamespace
+from steptape.proxy.live.base import DAY_S, Droppable, KeyNamespace
 from steptape.proxy.live.durable import Facts
 from steptape.proxy.recorder import Recorder
 from steptape.proxy.sessions.service import Sessions
@@ -22,7 +22,7 @@ from steptape.tracer.loops import Streaks
 from steptape.tracer.records import AgentNameRecord
 from steptape.tracer.skills import skill_in_prompt
 
-_AGENT_NAMES = KeyNamespace("agents", str, DAY_S)
+_AGENT_NAMES = KeyNamespace("agents", str, DAY_S, droppable=Droppable())
 
 
 class Openings:

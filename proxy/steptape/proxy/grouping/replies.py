@@ -12,15 +12,18 @@ from msgspec.structs import replace
 
 from steptape.proxy.grouping.fit import Candidate, Claim
 from steptape.proxy.grouping.keys import Lookup
-from steptape.proxy.live.base import DAY_S, KeyNamespace, LiveState
+from steptape.proxy.live.base import DAY_S, Droppable, KeyNamespace, LiveState, Stacks
 from steptape.proxy.store_reader import StoreReader
 from steptape.proxy.values.placement import Link
 from steptape.tracer.records import StepRecord
 from steptape.tracer.store.base import StoredLink
 
-_LINKS = KeyNamespace("links", Link, DAY_S)
-_INDEX = KeyNamespace("filed", str, DAY_S, capacity=70_000)
-_CLAIMS = KeyNamespace("continued", Claim, DAY_S, capacity=20_000)
+# A reply without its claim would seem open. For an hour, tools and sub-agents look for an open one only here.
+_LINKS = KeyNamespace("links", Link, DAY_S, droppable=Droppable(partner="continued", alone_s=3600))
+_INDEX = KeyNamespace("filed", str, DAY_S, capacity=70_000, droppable=Droppable())
+_CLAIMS = KeyNamespace("continued", Claim, DAY_S, capacity=20_000, droppable=Droppable(partner="links"))
+ACTIVE_S = 600
+_BY_USER = KeyNamespace("user-replies", str, ACTIVE_S + 60)
 _IDENTICAL_RUNS = 4096
 _CANDIDATES = 48
 _CONTINUED_KEPT = 8
@@ -38,10 +41,15 @@ class Replies:
         self._reader = reader
         self._links, self._claims = live.table(_LINKS), live.table(_CLAIMS)
         self._index = live.stacks(_INDEX, _IDENTICAL_RUNS)
+        self._by_user = live.stacks(_BY_USER, _IDENTICAL_RUNS)
 
     async def add(self, link: Link, keys: Sequence[int]) -> None:
         await self._links.put(link.step_id, link)
         await self._index.push([str(key) for key in keys], link.step_id)
+
+    async def add_to_user(self, link: Link, user_key: int) -> None:
+        """The store has no such index, so it is kept apart from the one that Valkey may drop."""
+        await self._by_user.push([str(user_key)], link.step_id)
 
     async def restore(self, link: Link) -> bool:
         """Bring a stored link back, and say whether the live state lacked it."""
@@ -71,15 +79,22 @@ class Replies:
         return await self._claims.add(link.step_id, candidate.claim or mine) or candidate.claim is not None
 
     async def live(self, lookup: Lookup) -> list[Candidate]:
+        return await self._candidates(self._index, lookup)
+
+    async def of_user(self, user_key: int) -> list[Candidate]:
+        return await self._candidates(self._by_user, Lookup(user_key, "broad"))
+
+    async def _candidates(self, index: Stacks[str], lookup: Lookup) -> list[Candidate]:
         """Newest first. In a crowd, continued replies make room for those that still wait."""
         key = str(lookup.key)
-        while ids := await self._index.items(key, _CANDIDATES):
-            links, claims = await self._links.get_many(ids), await self._claims.get_many(ids)
+        while ids := await index.items(key, _CANDIDATES):
+            # In this order, a reply that is dropped meanwhile does not seem open.
+            claims, links = await self._claims.get_many(ids), await self._links.get_many(ids)
             found = list(zip(ids, links, claims, strict=True))
             spent = [step_id for step_id, link, claim in found if claim or not link][_CONTINUED_KEPT:]
             if len(ids) < _CANDIDATES or not spent:
                 return [Candidate(link, lookup, claim) for _, link, claim in found if link]
-            await self._index.remove(key, spent)
+            await index.remove(key, spent)
         return []
 
     async def stored(self, lookups: Sequence[Lookup]) -> list[Candidate]:

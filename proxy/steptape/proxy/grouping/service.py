@@ -80,8 +80,9 @@ class Grouping:
     async def index_reply(self, judged: Judged, entry: IndexEntry) -> None:
         """Done before the app has the reply's end, so that its next request finds it."""
         link, sender = entry.link, Sender.of(judged.answered.parsed, judged.answered.placed.place.pin)
-        of_user = [keys.user_key(sender.realm, link.context.user_id)] if link.context.user_id else []
-        await self._replies.add(replace(link, handoffs=None), [*entry.keys, *of_user])
+        await self._replies.add(replace(link, handoffs=None), entry.keys)
+        if user := link.context.user_id:
+            await self._replies.add_to_user(link, keys.user_key(sender.realm, user))
         if link.handoffs:
             await self._parents.add(replace(link.handoffs, at=link.ended_at))
         await self._open_calls.add(judged, link, sender)

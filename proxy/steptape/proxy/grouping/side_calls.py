@@ -3,8 +3,8 @@
 from collections import Counter
 
 from steptape.proxy.grouping.handoffs import WHOLE_LENGTH, kept
-from steptape.proxy.grouping.keys import Lookup, user_key
-from steptape.proxy.grouping.replies import Replies
+from steptape.proxy.grouping.keys import user_key
+from steptape.proxy.grouping.replies import ACTIVE_S, Replies
 from steptape.proxy.grouping.sender import Sender
 from steptape.proxy.live.base import KeyNamespace, LiveState
 from steptape.proxy.values.placement import Place, SideCall
@@ -13,7 +13,6 @@ from steptape.tracer.formats.side_calls import text_of
 from steptape.tracer.store.base import Spend
 
 _WAITS_S = 60
-_ACTIVE_S = 600
 _WAITING = KeyNamespace("side-calls", SideCall, _WAITS_S, capacity=2000)
 _ADOPTED = KeyNamespace("adopted", bool, 2 * _WAITS_S)
 
@@ -73,9 +72,9 @@ class SideCalls:
             return False
         return not any(
             each.link.context.session_id != place.session_id
-            and 0 <= call.ended_at - each.link.ended_at <= _ACTIVE_S
+            and 0 <= call.ended_at - each.link.ended_at <= ACTIVE_S
             and (each.claim is None or each.claim.at >= call.ended_at)
-            for each in await self._replies.live(Lookup(user_key(sender.realm, call.user), "broad"))
+            for each in await self._replies.of_user(user_key(sender.realm, call.user))
         )
 
 

@@ -14,6 +14,17 @@ T = TypeVar("T")
 DAY_S = 86_400
 
 
+class Droppable(Struct, frozen=True):
+    """The store can give such a key back, so Valkey need not keep it beyond its bound."""
+
+    is_total: bool = False
+    """It stands for the records of all its writes, and not only of the last."""
+    partner: str | None = None
+    """The namespace whose key of the same name is dropped with it, or not at all."""
+    alone_s: float = 0
+    """How long it stays in any case while it has no partner."""
+
+
 class KeyNamespace(Struct, Generic[T], frozen=True):
     """A family of keys. Values are immutable, and of a type that msgspec can encode."""
 
@@ -25,6 +36,7 @@ class KeyNamespace(Struct, Generic[T], frozen=True):
     """In memory, the keys written longest ago are dropped beyond this many."""
     strict: bool = False
     """Without Valkey, calls fail. Otherwise each proxy goes on in its own memory, and catches Valkey up."""
+    droppable: Droppable | None = None
 
 
 class Table(Protocol[T]):

@@ -3,8 +3,9 @@
 from typing import Generic
 
 import msgspec
+from msgspec.structs import replace
 
-from steptape.proxy.live.base import KeyNamespace, LiveState, T
+from steptape.proxy.live.base import Droppable, KeyNamespace, LiveState, T
 from steptape.proxy.live.known import Known
 from steptape.proxy.recorder import Recorder
 from steptape.proxy.store_reader import StoreReader
@@ -30,7 +31,7 @@ class Durable(Generic[T]):
     """
 
     def __init__(self, facts: Facts, namespace: KeyNamespace[T], is_content: bool) -> None:
-        self._table = facts.live.table(namespace)
+        self._table = facts.live.table(namespace if is_content else replace(namespace, droppable=Droppable()))
         self._recorder, self._known = facts.recorder, facts.known
         self._namespace, self._is_content = namespace, is_content
 

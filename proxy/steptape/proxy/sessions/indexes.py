@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from steptape.proxy.live.base import DAY_S, KeyNamespace, LiveState
+from steptape.proxy.live.base import DAY_S, Droppable, KeyNamespace, LiveState
 from steptape.proxy.live.known import Known
 from steptape.tracer.errors import UnavailableError
 from steptape.tracer.store.base import Progress
 
-_INDEXES = KeyNamespace("indexes", int, DAY_S, capacity=20_000)
+_INDEXES = KeyNamespace("indexes", int, DAY_S, capacity=20_000, droppable=Droppable(is_total=True))
 
 
 class Indexes:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
-from steptape.proxy.live.base import DAY_S, KeyNamespace
+from steptape.proxy.live.base import DAY_S, Droppable, KeyNamespace
 from steptape.proxy.live.durable import Facts
 from steptape.proxy.sessions.indexes import Indexes
 from steptape.proxy.sessions.restrictions import FACT_PREFIX, Restrictions
@@ -32,8 +32,8 @@ from steptape.tracer.records import FactRecord, SessionRecord, new_id
 from steptape.tracer.store import stops
 from steptape.tracer.store.base import Progress
 
-_STATES = KeyNamespace("session", SessionState, DAY_S)
-_LABELLED = KeyNamespace("labelled", bool, DAY_S)
+_STATES = KeyNamespace("session", SessionState, DAY_S, droppable=Droppable())
+_LABELLED = KeyNamespace("labelled", bool, DAY_S, droppable=Droppable())
 _DETACHED = KeyNamespace("detached", str, DAY_S)
 _UNRESTRICTED = SessionState()
 _STRAYED_KEPT = 10_000

@@ -37,6 +37,8 @@ class StoreHealth(Struct, frozen=True):
     """Why records are not being stored at present."""
     pending: int
     dropped: int
+    stored_before: float | None = None
+    """The database has the step of each model call that this process began earlier, unless it was dropped."""
 
 
 class StoredLink(Struct, frozen=True):

@@ -12,11 +12,13 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock, Timeout
 
 from steptape.tracer.errors import ConfigError, ConflictError
+from steptape.tracer.records import new_id
 
 DATABASE_FILE = "steptape.duckdb"
 _LOCK_FILE = "store.lock"
 _HOLDER_FILE = "store.holder"
 """Apart from the lock, which nobody else can read on Windows."""
+_ID_FILE = "store.id"
 _DOWNLOAD = re.compile(r"export-[a-z0-9_]{8}")
 
 
@@ -41,6 +43,17 @@ def hold_folder(folder: Path) -> BaseFileLock:
     _sweep(folder)
     _claim(folder)
     return lock
+
+
+def folder_id(folder: Path) -> str:
+    """What a team knows the folder's journal by. Containers may share a path, and get new host names."""
+    with suppress(OSError):
+        if known := (folder / _ID_FILE).read_text(errors="replace"):
+            return known
+    made = new_id()
+    with suppress(OSError), open(folder / _ID_FILE, "w", encoding="utf-8", opener=open_private) as file:
+        file.write(made)
+    return made
 
 
 def _holder(folder: Path) -> str:

@@ -85,9 +85,9 @@ class SqlStore:
         self._starts.begin(start)
 
     def health(self) -> StoreHealth:
-        journal = self._journal
+        journal, stored_before = self._journal, self._writer.stored_before
         pending = journal.appended - journal.removed
-        return StoreHealth(journal.problem or self._writer.problem, pending, journal.dropped)
+        return StoreHealth(journal.problem or self._writer.problem, pending, journal.dropped, stored_before)
 
     def close(self) -> None:
         lock, self._folder_lock = self._folder_lock, None

@@ -50,6 +50,10 @@ class Starts:
             if start.session_id == session_id:
                 self._calls.pop(start.step_id, None)
 
+    def earliest(self) -> float:
+        """When the oldest call under way began, or else now."""
+        return min([time.time(), *[start.started_at for start in self._under_way()]])
+
     def is_behind(self, session_id: str | None = None) -> bool:
         """The table lacks something: of any session, or of this one."""
         return not self._is_swept or any(session_id in (None, start.session_id) for start in self._due())

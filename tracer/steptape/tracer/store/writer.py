@@ -61,6 +61,7 @@ class Writer:
         self._failures = 0
         self._error = outage
         self.is_prepared = outage is None
+        self.stored_before: float | None = None
         self._busy_since: float | None = None
         self._upkeep = Upkeep(database)
         if self.is_prepared:
@@ -130,6 +131,7 @@ class Writer:
             self.is_prepared, self._error = True, None
             self._upkeep.start()
         self._publish_starts()
+        begun_before, appended = self._starts.earliest(), self._journal.position()
         for segment in self._journal.seal():
             self._busy_since = time.monotonic()
             self._store_segment(segment)
@@ -139,6 +141,8 @@ class Writer:
                 self._error = self._busy_since = None
                 self._progress.notify_all()
         self._unsure = False
+        if self._journal.removed >= appended:
+            self.stored_before = begun_before
 
     def _publish_starts(self) -> None:
         """When a reader asks, and for the other proxies on the clock, however often the writer is woken."""

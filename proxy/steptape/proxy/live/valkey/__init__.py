@@ -1,1 +1,1 @@
-"""The live state of a team: Valkey, standalone or Cluster. Every command and script touches one key."""
+"""The live state of a team: Valkey, standalone or Cluster. A request's commands each touch one key."""

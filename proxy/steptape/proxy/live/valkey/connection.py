@@ -71,16 +71,29 @@ class Connection:
         """In one round trip, and past the breaker."""
         return await self._watched(self._send(commands)) if commands else []
 
+    def servers(self) -> list[str]:
+        if isinstance(self._client, ValkeyCluster):
+            return [node.name for node in self._client.get_primaries()]
+        return [""]
+
+    async def send_to(self, server: str, command: Command) -> Any:
+        """To one of `servers`, and past the breaker."""
+        target = {"target_nodes": self._client.get_node(node_name=server)} if server else {}
+        return await self._watched(self._client.execute_command(*command, **target))
+
     async def probe(self) -> None:
         """With a write, since a replica or a full server still answers PING."""
         if isinstance(self._client, ValkeyCluster):
             await self._watched(self._client.execute_command("PING", target_nodes=ValkeyCluster.PRIMARIES))
         await self.send([("SET", f"{PREFIX}probe", 1, "EX", 60)])
 
-    async def reopen(self, catch_up: Callable[[], Awaitable[None]]) -> None:
-        """`catch_up` may `send` before anything else can."""
+    async def reopen(
+        self, make_room: Callable[[], Awaitable[None]], catch_up: Callable[[], Awaitable[None]]
+    ) -> None:
+        """These two may `send` before anything else can."""
         await self.close()
         await self._watched(self._connect())
+        await make_room()
         await self.probe()
         await catch_up()
         if self._is_reported:

@@ -34,12 +34,17 @@ _encode = msgspec.msgpack.Encoder().encode
 class _Keys(Generic[T]):
     def __init__(self, connection: Connection, outage: Outage, namespace: KeyNamespace[T]) -> None:
         self._connection, self._outage, self._namespace = connection, outage, namespace
-        self._prefix = f"{PREFIX}{namespace.name}:"
+        # A hash tag keeps partners on one node of a cluster.
+        tag = "{%s}" if namespace.droppable and namespace.droppable.partner else "%s"
+        self._pattern = f"{PREFIX}{namespace.name}:{tag}"
         self._ttl_ms = max(1, round(namespace.ttl_s * 1000))
         self._decode = msgspec.msgpack.Decoder(namespace.value_type).decode
 
+    def _name(self, key: str) -> str:
+        return self._pattern % key
+
     async def _read(self, verb: str, key: str) -> T | None:
-        value = await self._connection.call((verb, self._prefix + key))
+        value = await self._connection.call((verb, self._name(key)))
         return None if value is None else self._decode(value)
 
 
@@ -52,30 +57,30 @@ class ValkeyTable(_Keys[T]):
 
     async def get_many(self, keys: Sequence[str]) -> list[T | None]:
         try:
-            values = await self._connection.call_all([("GET", self._prefix + key) for key in keys])
+            values = await self._connection.call_all([("GET", self._name(key)) for key in keys])
         except UnavailableError as error:
             return await self._stand_in(error).get_many(keys)
         return [None if value is None else self._decode(value) for value in values]
 
     async def put(self, key: str, value: T) -> None:
-        command = ("SET", self._prefix + key, _encode(value), "PX", self._ttl_ms)
+        command = ("SET", self._name(key), _encode(value), "PX", self._ttl_ms)
         try:
             await self._connection.call(command)
         except UnavailableError as error:
             await self._stand_in(error).put(key, value)
-            self._outage.send_later(self._prefix + key, command)
+            self._outage.send_later(self._name(key), command)
 
     async def add(self, key: str, value: T) -> bool:
-        command = ("SET", self._prefix + key, _encode(value), "PX", self._ttl_ms, "NX")
+        command = ("SET", self._name(key), _encode(value), "PX", self._ttl_ms, "NX")
         try:
             return bool(await self._connection.call(command))
         except UnavailableError as error:
             if added := await self._stand_in(error).add(key, value):
-                self._outage.send_later(self._prefix + key, command)
+                self._outage.send_later(self._name(key), command)
             return added
 
     async def update(self, key: str, change: Callable[[T | None], T]) -> T:
-        name = self._prefix + key
+        name = self._name(key)
         try:
             while True:
                 old = await self._connection.call(("GET", name))
@@ -90,7 +95,7 @@ class ValkeyTable(_Keys[T]):
             return await self._read("GETDEL", key)
         except UnavailableError as error:
             value = await self._stand_in(error).take(key)
-            self._outage.send_later(self._prefix + key, ("DEL", self._prefix + key))
+            self._outage.send_later(self._name(key), ("DEL", self._name(key)))
             return value
 
     def _stand_in(self, error: UnavailableError) -> Table[T]:
@@ -106,13 +111,13 @@ class ValkeyStacks(_Keys[T]):
 
     async def push(self, keys: Sequence[str], value: T) -> None:
         encoded = _encode(value)
-        commands = [script(_PUSH, self._prefix + key, encoded, self._depth, self._ttl_ms) for key in keys]
+        commands = [script(_PUSH, self._name(key), encoded, self._depth, self._ttl_ms) for key in keys]
         try:
             await self._connection.call_all(commands)
         except UnavailableError as error:
             await self._stand_in(error).push(keys, value)
             for key, command in zip(keys, commands, strict=True):
-                self._outage.send_later((self._prefix + key, encoded), command)
+                self._outage.send_later((self._name(key), encoded), command)
 
     async def pop(self, key: str) -> T | None:
         try:
@@ -120,18 +125,18 @@ class ValkeyStacks(_Keys[T]):
         except UnavailableError as error:
             value = await self._stand_in(error).pop(key)
             if value is not None:
-                self._outage.withdraw((self._prefix + key, _encode(value)))
+                self._outage.withdraw((self._name(key), _encode(value)))
             return value
 
     async def items(self, key: str, limit: int | None = None) -> Sequence[T]:
         try:
-            values = await self._connection.call(("LRANGE", self._prefix + key, 0, (limit or 0) - 1))
+            values = await self._connection.call(("LRANGE", self._name(key), 0, (limit or 0) - 1))
         except UnavailableError as error:
             return await self._stand_in(error).items(key, limit)
         return [self._decode(value) for value in values]
 
     async def remove(self, key: str, values: Sequence[T]) -> None:
-        name = self._prefix + key
+        name = self._name(key)
         try:
             await self._connection.call_all([("LREM", name, 0, _encode(value)) for value in values])
         except UnavailableError as error:
@@ -146,12 +151,12 @@ class ValkeyStacks(_Keys[T]):
 class ValkeyCounters(_Keys[int]):
     async def open(self, key: str, start: int) -> None:
         try:
-            await self._connection.call(("SET", self._prefix + key, start, "PX", self._ttl_ms, "NX"))
+            await self._connection.call(("SET", self._name(key), start, "PX", self._ttl_ms, "NX"))
         except UnavailableError as error:
             await self._stand_in(error).open(key, start)
 
     async def next(self, key: str, at_least: int = 0) -> int | None:
-        name = self._prefix + key
+        name = self._name(key)
         try:
             value: int | None = await self._connection.call(script(_NEXT, name, at_least, self._ttl_ms))
         except UnavailableError as error:

@@ -6,6 +6,7 @@ from typing import NoReturn, Self
 
 from steptape.proxy.faults import log
 from steptape.proxy.live.base import Counters, KeyNamespace, Stacks, T, Table
+from steptape.proxy.live.valkey.bound import Bound, Trimmer
 from steptape.proxy.live.valkey.connection import Connection
 from steptape.proxy.live.valkey.keys import ValkeyCounters, ValkeyStacks, ValkeyTable
 from steptape.proxy.live.valkey.ledger import LEASE_S, ValkeyLedger
@@ -18,9 +19,9 @@ _RENEWALS_PER_LEASE = 6
 
 
 class ValkeyLiveState:
-    def __init__(self, url: str, lease_s: float = LEASE_S) -> None:
+    def __init__(self, url: str, bound: Bound | None = None, lease_s: float = LEASE_S) -> None:
         self._connection = Connection(url)
-        self._outage = Outage()
+        self._outage, self._trimmer = Outage(), Trimmer(self._connection, bound)
         self._upkeep_s = lease_s / _RENEWALS_PER_LEASE
         self._tasks: list[asyncio.Task[NoReturn]] = []
         self.ledger = ValkeyLedger(self._connection, lease_s)
@@ -35,12 +36,15 @@ class ValkeyLiveState:
         return self
 
     def table(self, namespace: KeyNamespace[T]) -> Table[T]:
+        self._trimmer.note(namespace)
         return ValkeyTable(self._connection, self._outage, namespace)
 
     def stacks(self, namespace: KeyNamespace[T], depth: int) -> Stacks[T]:
+        self._trimmer.note(namespace)
         return ValkeyStacks(self._connection, self._outage, namespace, depth)
 
     def counters(self, namespace: KeyNamespace[int]) -> Counters:
+        self._trimmer.note(namespace)
         return ValkeyCounters(self._connection, self._outage, namespace)
 
     async def problem(self) -> str | None:
@@ -52,6 +56,8 @@ class ValkeyLiveState:
         tending.cancel()
         await asyncio.wait([tending])
         await self._tend()  # A last chance for what is owed.
+        with contextlib.suppress(UnavailableError):
+            await self._trimmer.leave()
         await self._connection.close()
         watching.cancel()
 
@@ -66,10 +72,11 @@ class ValkeyLiveState:
     async def _tend(self) -> None:
         with contextlib.suppress(UnavailableError):
             if self._connection.problem:
-                await self._connection.reopen(self._catch_up)
+                await self._connection.reopen(self._trimmer.tend, self._catch_up)
             else:
                 await self._connection.probe()
                 await self.ledger.renew()
+                await self._trimmer.tend()
             await self.ledger.pay_debts()
 
     async def _catch_up(self) -> None:

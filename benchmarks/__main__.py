@@ -7,7 +7,19 @@ import sys
 
 import uvloop
 
-from benchmarks import analysis, audio, comparison, delays, grouping, large, redaction, reports, scale, waits
+from benchmarks import (
+    analysis,
+    audio,
+    comparison,
+    delays,
+    first_steps,
+    grouping,
+    large,
+    redaction,
+    reports,
+    scale,
+    waits,
+)
 from benchmarks.client import BenchmarkError
 from benchmarks.report import Figure, print_table
 from benchmarks.servers import Provider
@@ -22,6 +34,7 @@ BENCHMARKS = {
     "size": scale.size,
     "length": scale.length,
     "redaction": redaction.redaction,
+    "first-steps": first_steps.first_steps,
     "disk": scale.disk,
     "large": large.large_disk,
     "images": large.screenshots,

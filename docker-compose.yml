@@ -86,7 +86,8 @@ services:
     profiles: [team]
     restart: unless-stopped
     # Nothing goes to disk: it holds unredacted text, and a stale snapshot would forget spend.
-    command: [valkey-server, --save, "", --appendonly, "no"]
+    # The proxies keep it within team.valkey_max_mb, 512 by default. It must evict nothing by itself.
+    command: [valkey-server, --save, "", --appendonly, "no", --maxmemory, 1gb, --maxmemory-policy, noeviction]
     networks: [storage]
     healthcheck:
       test: [CMD, valkey-cli, ping]

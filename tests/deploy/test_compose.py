@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -50,6 +51,9 @@ def test_the_teams_proxies_share_settings_and_a_token_but_not_a_journal(monkeypa
     assert (settings.token, "balancer" in settings.allowed_hosts) == (None, True)
     assert settings.team.valkey.get_secret_value() == "valkey://valkey:6379"
     assert {"postgres", "valkey"} <= team.keys()
+    flags = dict(pairwise(team["valkey"]["command"]))
+    assert flags["--maxmemory-policy"] == "noeviction"
+    assert int(flags["--maxmemory"].removesuffix("gb")) * 1024 == 2 * settings.team.valkey_max_mb
 
 
 def test_the_otel_profile_points_the_proxy_at_its_viewer():

@@ -38,7 +38,7 @@ def link_in(row: StoredLink) -> Link:
 
 class Replies:
     def __init__(self, live: LiveState, reader: StoreReader) -> None:
-        self._reader = reader
+        self._reader, self._together = reader, live.together
         self._links, self._claims = live.table(_LINKS), live.table(_CLAIMS)
         self._index = live.stacks(_INDEX, _IDENTICAL_RUNS)
         self._by_user = live.stacks(_BY_USER, _IDENTICAL_RUNS)
@@ -74,9 +74,12 @@ class Replies:
     async def claim(self, candidate: Candidate, mine: Claim) -> bool:
         """False if it seemed open, and another request was quicker."""
         link = candidate.link
-        if await self.restore(link):
+        is_restored, is_claimed = await self._together(
+            self.restore(link), self._claims.add(link.step_id, candidate.claim or mine)
+        )
+        if is_restored:
             await self._index.push([str(candidate.lookup.key)], link.step_id)
-        return await self._claims.add(link.step_id, candidate.claim or mine) or candidate.claim is not None
+        return is_claimed or candidate.claim is not None
 
     async def live(self, lookup: Lookup) -> list[Candidate]:
         return await self._candidates(self._index, lookup)
@@ -89,7 +92,7 @@ class Replies:
         key = str(lookup.key)
         while ids := await index.items(key, _CANDIDATES):
             # In this order, a reply that is dropped meanwhile does not seem open.
-            claims, links = await self._claims.get_many(ids), await self._links.get_many(ids)
+            claims, links = await self._together(self._claims.get_many(ids), self._links.get_many(ids))
             found = list(zip(ids, links, claims, strict=True))
             spent = [step_id for step_id, link, claim in found if claim or not link][_CONTINUED_KEPT:]
             if len(ids) < _CANDIDATES or not spent:

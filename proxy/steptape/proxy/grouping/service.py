@@ -42,6 +42,7 @@ class Grouping:
             recorder.redactor,
             faults,
         )
+        self._together = live.together
         self._replies, self._repeats, self._names = (
             Replies(live, facts.reader),
             Repeats(live, sessions),
@@ -80,12 +81,15 @@ class Grouping:
     async def index_reply(self, judged: Judged, entry: IndexEntry) -> None:
         """Done before the app has the reply's end, so that its next request finds it."""
         link, sender = entry.link, Sender.of(judged.answered.parsed, judged.answered.placed.place.pin)
-        await self._replies.add(replace(link, handoffs=None), entry.keys)
+        writes = [
+            self._replies.add(replace(link, handoffs=None), entry.keys),
+            self._open_calls.add(judged, link, sender),
+        ]
         if user := link.context.user_id:
-            await self._replies.add_to_user(link, keys.user_key(sender.realm, user))
+            writes.append(self._replies.add_to_user(link, keys.user_key(sender.realm, user)))
         if link.handoffs:
-            await self._parents.add(replace(link.handoffs, at=link.ended_at))
-        await self._open_calls.add(judged, link, sender)
+            writes.append(self._parents.add(replace(link.handoffs, at=link.ended_at)))
+        await self._together(*writes)
         asked_at = judged.answered.parsed.started_at
         await self._sessions.restrictions.note_reply(link.context.session_id, asked_at, entry.keys)
 

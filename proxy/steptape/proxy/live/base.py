@@ -3,8 +3,8 @@
 While Valkey is away, the ledger and strict namespaces raise UnavailableError.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Generic, Protocol, TypeVar
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any, Generic, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -150,6 +150,9 @@ class LiveState(Protocol):
     def stacks(self, namespace: KeyNamespace[T], depth: int) -> Stacks[T]: ...
 
     def counters(self, namespace: KeyNamespace[int]) -> Counters: ...
+
+    async def together(self, *calls: Awaitable[Any]) -> list[Any]:
+        """The results of calls that may run in any order, and so can share their round trips."""
 
     async def problem(self) -> str | None:
         """Why it cannot be used at present."""

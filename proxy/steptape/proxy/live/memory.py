@@ -2,7 +2,7 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Generic
 
 from msgspec.structs import astuple
@@ -180,6 +180,9 @@ class MemoryLiveState:
     def counters(self, namespace: KeyNamespace[int]) -> Counters:
         counters: Counters = self._namespaces.setdefault(namespace.name, _Counters(namespace))
         return counters
+
+    async def together(self, *calls: Awaitable[Any]) -> list[Any]:
+        return [await call for call in calls]
 
     async def problem(self) -> str | None:
         return None

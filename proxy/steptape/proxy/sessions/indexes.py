@@ -13,10 +13,13 @@ _INDEXES = KeyNamespace("indexes", int, DAY_S, capacity=20_000, droppable=Droppa
 class Indexes:
     def __init__(self, live: LiveState, known: Known) -> None:
         self._counters, self._known = live.counters(_INDEXES), known
+        self._together = live.together
 
     async def open(self, key: str, progress: Progress) -> None:
-        await self._counters.open(f"step:{key}", progress.next_step)
-        await self._counters.open(f"turn:{key}", progress.next_turn)
+        await self._together(
+            self._counters.open(f"step:{key}", progress.next_step),
+            self._counters.open(f"turn:{key}", progress.next_turn),
+        )
 
     async def next(
         self, kind: Literal["step", "turn"], session_id: str, generation: str, at_least: int

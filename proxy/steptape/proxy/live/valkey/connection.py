@@ -51,21 +51,16 @@ class Connection:
         self._client: Any = None
         self._cluster_nodes: list[tuple[str, int]] = []
         self._room = asyncio.Semaphore(_CALLS_AT_ONCE)
+        self._batch: tuple[list[Command], asyncio.Task[list[Any]]] | None = None
         self._ticks = 0
         self._waiting: dict[asyncio.Timeout, int] = {}
         """Each call under way, oldest first, with the tick at which it began."""
 
     async def call(self, command: Command) -> Any:
-        self._check()
-        async with self._room:
-            self._check()
-            return await self._watched(self._client.execute_command(*command))
+        return (await self._join_batch([command]))[0]
 
     async def call_all(self, commands: Sequence[Command]) -> list[Any]:
-        self._check()
-        async with self._room:
-            self._check()
-            return await self.send(commands)
+        return await self._join_batch(commands)
 
     async def send(self, commands: Sequence[Command]) -> list[Any]:
         """In one round trip, and past the breaker."""
@@ -113,6 +108,22 @@ class Connection:
             with contextlib.suppress(UnavailableError):
                 await self._watched(client.aclose())
 
+    async def _join_batch(self, commands: Sequence[Command]) -> list[Any]:
+        """The calls that all requests make in one turn of the event loop share a round trip."""
+        self._check()
+        if self._batch is None:
+            self._batch = (queued := list[Command]()), asyncio.create_task(self._send_batch(queued))
+        queued, sending = self._batch
+        start = len(queued)
+        queued += commands
+        return (await asyncio.shield(sending))[start : start + len(commands)]
+
+    async def _send_batch(self, commands: Sequence[Command]) -> list[Any]:
+        async with self._room:
+            self._batch = None
+            self._check()
+            return await self.send(commands)
+
     def _check(self) -> None:
         if self.problem:
             raise UnavailableError(self.problem)
@@ -133,6 +144,8 @@ class Connection:
         self._cluster_nodes = [(node.host, node.port) for node in self._client.get_nodes()]
 
     async def _send(self, commands: Sequence[Command]) -> list[Any]:
+        if len(commands) == 1:
+            return [await self._client.execute_command(*commands[0])]
         if isinstance(self._client, ValkeyCluster):
             # Its own pipeline cannot be told not to retry.
             sent = [self._client.execute_command(*command) for command in commands]

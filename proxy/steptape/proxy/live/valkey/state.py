@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from typing import NoReturn, Self
+from collections.abc import Awaitable
+from typing import Any, NoReturn, Self
 
 from steptape.proxy.faults import log
 from steptape.proxy.live.base import Counters, KeyNamespace, Stacks, T, Table
@@ -46,6 +47,9 @@ class ValkeyLiveState:
     def counters(self, namespace: KeyNamespace[int]) -> Counters:
         self._trimmer.note(namespace)
         return ValkeyCounters(self._connection, self._outage, namespace)
+
+    async def together(self, *calls: Awaitable[Any]) -> list[Any]:
+        return await asyncio.gather(*calls)
 
     async def problem(self) -> str | None:
         return self._connection.problem

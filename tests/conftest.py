@@ -15,7 +15,10 @@ OUTSIDE_SETTINGS = re.compile(
     re.IGNORECASE,
 )
 # These take longest. If one began last, the other workers would sit idle until it ended.
-SLOW_FIRST = ("team", "dashboard", "cli", "mcp_proxy", "replay", "proxy", "grouping", "live", "privacy")
+SLOW_FIRST = (
+    *("team", "dashboard", "experiments", "analysis", "ways_in", "cli", "mcp_proxy", "replay", "proxy"),
+    *("store", "sockets", "grouping", "live", "privacy"),
+)
 
 
 @pytest.fixture(scope="session", autouse=True)

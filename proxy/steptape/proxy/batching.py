@@ -3,11 +3,47 @@
 One stage's code fits in the processor's cache, and the whole path's does not: see docs/performance.md.
 """
 
+import asyncio
 import types
 from collections.abc import Generator
+
+_TURNS = 12
+"""Of the event loop, between two batches. That is enough for one to pass all its stages."""
 
 
 @types.coroutine
 def next_stage() -> Generator[None, None, None]:
     """Lets the other requests catch up, as `asyncio.sleep(0)` does in twice the time."""
     yield
+
+
+class Batches:
+    """Keeps a request back while earlier ones go through their stages, so that it has company in its own.
+
+    It counts turns of the event loop, and never time: with nothing else to do, they take microseconds.
+    """
+
+    def __init__(self) -> None:
+        self._waiting: list[asyncio.Future[None]] | None = None
+        """None while no batch is under way."""
+
+    async def join(self) -> None:
+        loop = asyncio.get_running_loop()
+        if self._waiting is None:
+            self._waiting = []
+            loop.call_soon(self._count_down, loop, _TURNS)
+        else:
+            self._waiting.append(start := loop.create_future())
+            await start
+
+    def _count_down(self, loop: asyncio.AbstractEventLoop, turns: int) -> None:
+        if turns:
+            loop.call_soon(self._count_down, loop, turns - 1)
+        elif waiting := self._waiting:
+            self._waiting = []
+            for start in waiting:
+                if not start.done():
+                    start.set_result(None)
+            loop.call_soon(self._count_down, loop, _TURNS)
+        else:
+            self._waiting = None

@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from steptape.proxy.batching import next_stage
+from steptape.proxy.batching import Batches, next_stage
 from steptape.proxy.faults import Faults
 from steptape.proxy.grouping.service import Grouping
 from steptape.proxy.guards.holds import Holds
@@ -33,9 +33,10 @@ class ModelCalls:
     ) -> None:
         self._grouping, self._admission, self._deliver_to = grouping, admission, deliver_to
         self._guards, self._holds, self._settlement, self._faults = guards, holds, settlement, faults
+        self._batches = Batches()
 
     async def handle(self, inbound: Inbound, app: Downstream) -> None:
-        await next_stage()
+        await self._batches.join()
         parsed = parse(inbound, self._faults)
         await next_stage()
         await self.run(parsed, self._deliver_to(app))
@@ -63,7 +64,7 @@ class ModelCalls:
         self._settlement.begin(admitted)
         await next_stage()
         answered = await delivery.relay(admitted)
-        await next_stage()
+        await self._batches.join()
         judged = await self._guards.judge_reply(answered)
         return await self._settlement.settle(judged, delivery.conclude(judged))
 

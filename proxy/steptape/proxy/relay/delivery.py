@@ -1,5 +1,6 @@
 """One request's way upstream, and all that its app receives. Nothing else writes to that app."""
 
+import contextlib
 import time
 
 from msgspec import Struct
@@ -19,6 +20,8 @@ from steptape.tracer.errors import NotFoundError, SteptapeError, UpstreamError
 from steptape.tracer.formats.other import OtherReader
 from steptape.tracer.formats.registry import path_hint
 from steptape.tracer.records import Response
+
+_AS_IT_COMES = contextlib.nullcontext()
 
 
 class AppSide(Struct, frozen=True):
@@ -135,9 +138,11 @@ class Delivery:
             limit=self._limit,
             links=links,
         )
-        await self._transfer.run(
-            parsed.started_at, parsed.wire, expects_stream=bool(request and request.stream)
-        )
+        is_at_hand = type(origin) is Recorded and not origin.paced
+        with self._app.gathering() if is_at_hand else _AS_IT_COMES:
+            await self._transfer.run(
+                parsed.started_at, parsed.wire, expects_stream=bool(request and request.stream)
+            )
         return hint
 
     async def _open(self, placed: Placed, target: Target) -> Source:

@@ -133,8 +133,8 @@ class Transfer:
             incoming.sink = self._pass_on
         try:
             async for chunk in self._source.chunks:
-                if chunk:
-                    self._take(chunk)
+                if chunk and self._pass_on(chunk):
+                    continue
                 if self.reader.ended:
                     await self._linger()
                     break
@@ -208,7 +208,7 @@ class Transfer:
     def _pass_on(self, chunk: bytes) -> bool:
         """Nearly every event of a stream is dealt with here. False where `run` has more to do."""
         self._take(chunk)
-        if self.reader.ended:
+        if self.reader.ended or self._left == 0:
             return False
         if not self._ready:
             return not self._held or time.monotonic() - self._app.last_write < KEEP_ALIVE_S

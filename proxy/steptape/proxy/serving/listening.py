@@ -70,37 +70,49 @@ class SocketProtocol(WebSocketsSansIOProtocol):
 
 
 class _Output:
-    """A reply's transport. It spares a system call where uvicorn writes the head and then the body."""
+    """A reply's transport. While it is corked, writes are gathered for one system call."""
 
     def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self.close, self.is_closing = transport, transport.close, transport.is_closing
-        self.holds_next = False
-        self._held = b""
+        self._transport, self.is_closing = transport, transport.is_closing
+        self.gathered: list[bytes] | None = None
 
     def write(self, data: bytes) -> None:
-        if self.holds_next:
-            self.holds_next, self._held = False, data
+        if self.gathered is None:
+            self._transport.write(data)
         else:
-            held, self._held = self._held, b""
-            self._transport.writelines((held, data))
+            self.gathered.append(data)
+
+    def flush(self) -> None:
+        gathered, self.gathered = self.gathered, None
+        if gathered and not self._transport.is_closing():
+            self._transport.writelines(gathered)
+
+    def close(self) -> None:
+        self.flush()
+        self._transport.close()
 
 
 class _HttpConnection(Connection):
     def __init__(self, transport: asyncio.Transport) -> None:
         super().__init__()
-        self._transport, self._output = transport, _Output(transport)
+        self._output = _Output(transport)
 
     def begin(self, cycle: RequestResponseCycle) -> None:
         self._cycle, cycle.transport = cycle, cast(asyncio.Transport, self._output)
 
-    def hold_head(self) -> None:
-        self._output.holds_next = self._cycle.scope["method"] != "HEAD"  # No body follows that.
+    def cork(self) -> bool:
+        if is_first := self._output.gathered is None:
+            self._output.gathered = []
+        return is_first
+
+    def uncork(self) -> None:
+        self._output.flush()
 
     def write_chunk(self, data: bytes) -> bool:
         cycle = self._cycle
-        if not cycle.chunked_encoding or cycle.flow.write_paused or self._transport.is_closing():
+        if not cycle.chunked_encoding or cycle.flow.write_paused or self._output.is_closing():
             return False
-        self._transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+        self._output.write(b"%x\r\n%b\r\n" % (len(data), data))
         return True
 
 

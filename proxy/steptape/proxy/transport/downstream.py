@@ -1,8 +1,9 @@
 """The connection to the app."""
 
 import asyncio
+import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import cast
 
 from steptape.proxy.transport.asgi import Receive, Send, encode_headers
@@ -44,8 +45,12 @@ class Connection:
         for wait in self.waits:
             wait.cancel_soon()
 
-    def hold_head(self) -> None:
-        """The head that is sent next leaves together with the body that follows it."""
+    def cork(self) -> bool:
+        """Keep what is sent until `uncork`. False if that is so already."""
+        return False
+
+    def uncork(self) -> None:
+        pass
 
     def write_chunk(self, data: bytes) -> bool:
         """More of a reply that has begun. False, with nothing written, if that takes a `send`."""
@@ -111,14 +116,26 @@ class Downstream:
             return True
         return False
 
+    @contextlib.contextmanager
+    def gathering(self) -> Iterator[None]:
+        """What the block writes leaves together, in the same chunks. The block must not wait long."""
+        self._connection.cork()
+        try:
+            yield
+        finally:
+            self._connection.uncork()
+
     async def write(self, status: int, headers: Headers, data: bytes, *, last: bool = False) -> None:
         """The status and headers count only if the reply has not begun. One that never ends is cut off."""
-        if not self.started:
-            self.started = True
-            labelled = encode_headers(headers + self._labels)
-            if data:
-                self._connection.hold_head()
-            await self._send({"type": "http.response.start", "status": status, "headers": labelled})
-        self.last_write = time.monotonic()
-        if data or last:
-            await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+        is_corked = False
+        try:
+            if not self.started:
+                self.started, is_corked = True, self._connection.cork()
+                labelled = encode_headers(headers + self._labels)
+                await self._send({"type": "http.response.start", "status": status, "headers": labelled})
+            self.last_write = time.monotonic()
+            if data or last:
+                await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+        finally:
+            if is_corked:
+                self._connection.uncork()

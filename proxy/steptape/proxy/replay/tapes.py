@@ -8,9 +8,8 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from steptape.tracer import jsontext
 from steptape.tracer.errors import NotFoundError, TapeError, UnreadableError
-from steptape.tracer.formats.credentials import credentials_in
+from steptape.tracer.formats.credentials import credentials_in_body
 from steptape.tracer.masking.credentials import carry
 from steptape.tracer.masking.masker import Masker
 from steptape.tracer.masking.redactor import SECRET_PATTERNS, Redactor
@@ -55,7 +54,7 @@ class Tapes:
         def without_credentials() -> Record:
             if isinstance(record, StepRecord) and record.exchange:
                 with suppress(UnreadableError):
-                    carry(credentials_in(jsontext.loads(record.exchange.body)))
+                    carry(credentials_in_body(record.exchange.body))
             return self._redactor.record_without_credentials(record)
 
         return redactor.record(copy_context().run(without_credentials))

@@ -7,18 +7,23 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
+import msgspec
+
+from steptape.tracer import jsontext
 from steptape.tracer.formats.values import label, mapping
 from steptape.tracer.masking.secrets import Secret, is_credential_name
 from steptape.tracer.masking.urls import secrets_in_service_url, secrets_in_url
 
 __all__ = [
     "credentials_in",
+    "credentials_in_body",
     "credentials_in_header",
     "is_credential_name",
     "key_header",
     "key_in_subprotocol",
 ]
 
+_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _URL_NAMES = ("url", "uri", "endpoint")
 _DEPTH = 9
 _ACCESS_TOKEN = re.compile(r"eyJ[\w-]*\.[\w-]+\.|ya29\.")
@@ -73,6 +78,16 @@ def credentials_in(document: Any) -> list[str | Secret]:
     found: list[str | Secret] = []
     _collect(document, found, _DEPTH, is_mcp=False)
     return found
+
+
+def credentials_in_body(body: bytes) -> list[str | Secret]:
+    """The same, without parsing the conversation. Raises UnreadableError."""
+    try:
+        members = _members(body)
+    except (ValueError, RecursionError):
+        return credentials_in(jsontext.loads(body))
+    settings = [name for name in members if name.lower() not in _NOT_SETTINGS]
+    return credentials_in({name: jsontext.loads(bytes(members[name])) for name in settings})
 
 
 def _collect(value: Any, found: list[str | Secret], depth: int, *, is_mcp: bool) -> None:

@@ -44,10 +44,8 @@ class History:
     def cut(self, body: bytes) -> list[bytes]:
         """At each member of the JSON, each item of its lists, and each line of a long text."""
         try:
-            cuts = [0, *_json_cuts(body), len(body)] if is_text(body) else None
+            cuts = [0, *_json_cuts(body), len(body)]
         except (ValueError, RecursionError):
-            cuts = None
-        if cuts is None:
             return by_lines(body)
         return [piece for a, b in pairwise(cuts) if a < b for piece in self._cut_inside(body[a:b])]
 

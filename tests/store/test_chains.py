@@ -61,6 +61,18 @@ def test_sessions_far_larger_than_the_packers_memory_stay_chained(monkeypatch):
     assert depths(20) == {0}
 
 
+def test_a_chain_ends_only_where_that_makes_a_read_smaller():
+    def last_depth(history):
+        packer = chains.Packer()
+        steps = [step("1", exchange=exchange(history(n))) for n in range(chains.CHAIN_LENGTH + 2)]
+        return [packer.pack(one, seq) for seq, one in enumerate(steps)][-1][1]
+
+    assert (
+        last_depth(lambda n: request(*[f"{at} {RESULTS[0]}" for at in range(n)])) == chains.CHAIN_LENGTH + 1
+    )
+    assert last_depth(lambda n: request(noise(n, 2000))) == 1
+
+
 @seed(19)
 @settings(max_examples=100, deadline=None, database=None)
 @given(
@@ -75,4 +87,4 @@ def test_a_frame_on_the_wrong_base_is_refused():
     packer = chains.Packer()
     first, second = (packer.pack(step("1", exchange=exchange(request(*RESULTS[:n]))), n)[2] for n in (1, 2))
     with pytest.raises(chains.zstd.ZstdError, match="damaged"):
-        chains.unpack_frame(second, chains.unpack_frame(first, None).swapcase())
+        chains.unpack_last([second], chains.unpack_last([first], None).swapcase())

@@ -26,7 +26,8 @@ else:
     from backports import zstd
 
 CHAIN_LENGTH = 128
-"""Bounds the work of reading one exchange."""
+"""From here on, a chain ends once it holds twice the bytes of its newest exchange. That bounds a read."""
+_LONGEST_CHAIN = 1024
 TIP_BYTES = 12 * 2**20
 """For the hashes of all agents' newest requests: about 1 KB for a request of 20 KB, and 4 KB for 400 KB."""
 _TIP_OVERHEAD = 500
@@ -52,6 +53,8 @@ class _Frame(Struct, frozen=True, array_like=True, gc=False):
 class _Tip(Struct, frozen=True, gc=False):
     chain: int
     depth: int
+    size: int
+    """Of all that the chain's frames have added, uncompressed."""
     blocks: bytes
     """Encoded, as objects would take four times the memory."""
 
@@ -79,26 +82,26 @@ class Packer:
     def pack(self, step: StepRecord, seq: int) -> tuple[int, int, bytes]:
         """The chain, the depth in it, and the frame."""
         assert step.exchange
+        plain = _encode(step.exchange)
+        edges = _edges(step.exchange, plain)
         if may_be_adopted(step):
-            return seq, 0, self._frame(step.exchange, [])[0]
+            return seq, 0, self._frame(plain, edges, [])[0]
         agent = (step.session_id, step.kind, step.agent_id)
         if base := self._tips.pop(agent, None):
             self._bytes -= len(base.blocks) + _TIP_OVERHEAD
-        if base and base.depth + 1 < CHAIN_LENGTH:
-            chain, depth, earlier = base.chain, base.depth + 1, _decode_blocks(base.blocks)
+        if base and base.depth + 1 < (CHAIN_LENGTH if base.size > 2 * len(plain) else _LONGEST_CHAIN):
+            chain, depth, size, earlier = base.chain, base.depth + 1, base.size, _decode_blocks(base.blocks)
         else:
-            chain, depth, earlier = seq, 0, []
-        frame, own = self._frame(step.exchange, earlier)
-        tip = self._tips[agent] = _Tip(chain, depth, _encode(own))
+            chain, depth, size, earlier = seq, 0, 0, []
+        frame, added, own = self._frame(plain, edges, earlier)
+        tip = self._tips[agent] = _Tip(chain, depth, size + added, _encode(own))
         self._bytes += len(tip.blocks) + _TIP_OVERHEAD
         while self._bytes > TIP_BYTES and len(self._tips) > 1:
             self._bytes -= len(self._tips.popitem(last=False)[1].blocks) + _TIP_OVERHEAD
         return chain, depth, frame
 
-    def _frame(self, exchange: Exchange, earlier: list[Block]) -> tuple[bytes, list[Block]]:
-        """With the blocks of its request. No later exchange repeats a reply as it is framed here."""
-        plain = _encode(exchange)
-        edges = _edges(exchange, plain)
+    def _frame(self, plain: bytes, edges: list[int], earlier: list[Block]) -> tuple[bytes, int, list[Block]]:
+        """With the size of what is new, and the request's blocks. No later exchange repeats the reply."""
         offsets = [0, *accumulate(map(itemgetter(0), earlier))]
         copies, new, at, expected = [], [], 0, 0
         own: list[Block] = []
@@ -110,9 +113,9 @@ class Packer:
             own += earlier[first:after]
             at, expected = end, after
         own += blocks.cut(plain, at, edges[-1], edges, has_changed=expected < len(earlier))
-        data = self._compress(b"".join([*new, plain[at:]]))
+        data = self._compress(added := b"".join([*new, plain[at:]]))
         self.packed_bytes += len(data)
-        return _encode(_Frame(copies, data, xxh3_64_intdigest(plain))), own
+        return _encode(_Frame(copies, data, xxh3_64_intdigest(plain))), len(added), own
 
     def _compress(self, data: bytes) -> bytes:
         if len(data) < _SMALL_BYTES:
@@ -174,12 +177,16 @@ def unpack(frames: Iterable[tuple[str, int, bytes]]) -> Iterator[tuple[str, byte
     """From (step id, depth, data), in order of chain and depth, to (step id, encoded exchange)."""
     plain = b""
     for step_id, depth, data in frames:
-        plain = unpack_frame(data, plain if depth else None)
+        plain = unpack_last([data], plain if depth else None)
         yield step_id, plain
 
 
-def unpack_frame(data: bytes, previous: bytes | None) -> bytes:
-    return _joined(data, _parts_of(data, [previous] if previous else []))
+def unpack_last(frames: Sequence[bytes], previous: bytes | None) -> bytes:
+    """Of frames that follow each other. `previous` is the exchange before the first."""
+    parts: Parts = [previous] if previous else []
+    for data in frames:
+        parts = _parts_of(data, parts)
+    return _joined(frames[-1], parts)
 
 
 def _parts_of(data: bytes, previous: Parts) -> Parts:

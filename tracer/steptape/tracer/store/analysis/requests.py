@@ -1,6 +1,6 @@
 """The requests of stored steps, unpacked and parsed on demand.
 
-An exchange is compressed against the one before it, so the newest of each recent chain is remembered.
+An exchange is stored as what it adds to the one before it, so the newest of each recent chain is remembered.
 """
 
 from collections import OrderedDict
@@ -18,7 +18,7 @@ from steptape.tracer.formats.registry import for_request
 from steptape.tracer.matching import route_of
 from steptape.tracer.records import Exchange
 from steptape.tracer.store.backlog import among
-from steptape.tracer.store.chains import decode_exchange, unpack_frame
+from steptape.tracer.store.chains import decode_exchange, unpack_last
 from steptape.tracer.store.database import Transaction
 
 TIP_BYTES = 16 * 2**20
@@ -86,10 +86,13 @@ class Requests:
         wanted = set(seqs)
         for key, frames in groupby(_frames(transaction, spans), lambda frame: frame[:2]):
             tip = bases.pop(key, None)
+            unread: list[bytes] = []
             for _, _, seq, depth, data in frames:
                 if tip is None or seq > tip.seq:
-                    tip = _Tip(seq, depth, unpack_frame(data, tip.plain if tip and depth else None))
+                    unread.append(data)
                 if seq in wanted:
+                    if tip is None or unread:
+                        tip, unread = _Tip(seq, depth, unpack_last(unread, tip.plain if tip else None)), []
                     yield seq, tip.plain
             if tip:
                 self._remember(key, tip)

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 
 from steptape.tracer.errors import UnavailableError
 from steptape.tracer.store import word_index
@@ -13,6 +14,9 @@ logger = logging.getLogger(__name__)
 ROUND_SECONDS = 30.0
 ROUND_RECORDS = 5000
 """A round begins after either. Its statements cost the same for one session as for hundreds."""
+_FIRST_ROUND_SECONDS = 5.0
+_QUIET_ROUND_SECONDS = 300.0
+"""With no new records, only an edit or the end of an hour can give it work."""
 _STOP_SECONDS = 5.0
 
 
@@ -26,6 +30,7 @@ class Upkeep:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._records = 0
+        """Stored since the last round."""
         self._stopping = False
         self._wake = threading.Event()
         self._thread = threading.Thread(target=self._run, name="steptape-upkeep", daemon=True)
@@ -37,7 +42,6 @@ class Upkeep:
     def count_stored(self, records: int) -> None:
         self._records += records
         if self._records >= ROUND_RECORDS:
-            self._records = 0
             self._wake.set()
 
     def stop(self) -> None:
@@ -47,10 +51,14 @@ class Upkeep:
             self._thread.join(_STOP_SECONDS)
 
     def _run(self) -> None:
-        has_failed = False
+        has_failed, pause, next_quiet_round = False, _FIRST_ROUND_SECONDS, 0.0
         while not self._stopping:
-            self._wake.wait(ROUND_SECONDS)
+            self._wake.wait(pause)
+            records, self._records, pause = self._records, 0, ROUND_SECONDS
             self._wake.clear()
+            if not records and time.monotonic() < next_quiet_round:
+                continue
+            next_quiet_round = 0.0 if records else time.monotonic() + _QUIET_ROUND_SECONDS
             try:
                 while not self._stopping and run_round(self._database):
                     pass

@@ -19,7 +19,8 @@ GRACE_SECONDS = 300
 """An hour is added up this long after its end, when most calls that began in it have ended."""
 BIN_RATIO = 1.05
 """Latencies are counted in bins, each this many times as high as the one before."""
-_HOURS_AT_ONCE = 24
+_HOURS_AT_ONCE, _STEPS_AT_ONCE = 24, 50_000
+"""These bound how long other writes may wait."""
 _TABLES = ("hourly_usage", "hourly_losses", "hourly_scores")
 
 SUMS = """
@@ -110,11 +111,19 @@ def update(database: Database) -> bool:
             return False
     with database.write() as transaction:
         transaction.execute("UPDATE internal.store SET edits = edits")  # One proxy at a time.
-        if hours := [hour for (hour,) in transaction.execute(due)]:
+        if hours := _first_few(transaction, [hour for (hour,) in transaction.execute(due)]):
             # First, so that what another proxy stores meanwhile stays noted.
             _delete(transaction, ("changes", *_TABLES), ", ".join(map(str, hours)))
             _add_up(transaction, as_ranges(hours))
     return True
+
+
+def _first_few(transaction: Transaction, hours: list[int]) -> list[int]:
+    edge = transaction.execute(
+        f"SELECT started_at FROM internal.steps s WHERE {within(as_ranges(hours))}"
+        f" ORDER BY started_at DESC LIMIT 1 OFFSET {_STEPS_AT_ONCE}"
+    )
+    return [hour for hour in hours if not edge or hour >= hour_of(edge[0][0])]
 
 
 def forget_noted(transaction: Transaction) -> None:

@@ -63,11 +63,13 @@ for n in range(100_000):
     assert all(found.exchange.body == found.id.encode() * 100 for found in stored)
 
 
-def test_a_stored_segment_that_was_not_removed_and_a_torn_tail(opened, url, tmp_path):
+def test_stored_segments_that_were_not_removed_and_a_torn_tail(opened, url, tmp_path):
     journal = Journal(tmp_path / "left")
-    journal.append([step("1"), step("2"), step("torn")])
+    journal.append([step("1")])
+    journal.seal()
+    journal.append([step("2"), step("torn")])
     journal.close()
-    [segment] = (tmp_path / "left").iterdir()
+    _, segment = sorted((tmp_path / "left").iterdir())
     os.truncate(segment, segment.stat().st_size - 3)
     for _ in range(2):
         shutil.copytree(tmp_path / "left", tmp_path / "data" / "journal", dirs_exist_ok=True)
@@ -76,14 +78,17 @@ def test_a_stored_segment_that_was_not_removed_and_a_torn_tail(opened, url, tmp_
         store.close()
 
 
-def test_a_rejected_row_costs_no_other(store):
+@pytest.mark.parametrize("segment_bytes", [1, 2**20], ids=["several segments", "one"])
+def test_a_rejected_row_costs_no_other(store, monkeypatch, segment_bytes):
+    monkeypatch.setattr("steptape.tracer.store.journal.SEGMENT_BYTES", segment_bytes)
     steps = [step(str(n), exchange=exchange(b"history " * n)) for n in range(9)]
     bad = [
         step("x", step_index=2**40, exchange=exchange(b"lost")),
         step("y", kind="?"),
         step("z", text=object()),
     ]
-    store.append(*steps[:4], *bad, *steps[4:])
+    for records in (steps[:4], bad, steps[4:]):
+        store.append(*records)
     assert store.steps("s", exchanges=True) == steps
     assert (store.health().problem, store.health().pending, store.health().dropped) == (None, 0, 3)
 

@@ -80,9 +80,9 @@ class Starts:
             self._written |= dict.fromkeys(ids, now)
             self._is_swept = True
 
-    def retire(self, transaction: Transaction, records: Iterable[Record]) -> None:
+    def retire(self, transaction: Transaction, step_ids: Iterable[str]) -> None:
         """In the transaction that stores their steps, so that no reader sees both or neither."""
-        _delete(transaction, [r.id for r in records if type(r) is StepRecord and r.id in self._written])
+        _delete(transaction, [step_id for step_id in step_ids if step_id in self._written])
 
     def withdraw(self, database: Database) -> None:
         """At the close, so that a team need not wait for the rows to lapse."""

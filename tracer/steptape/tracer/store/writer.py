@@ -3,14 +3,14 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from steptape.tracer.errors import SteptapeError, UnavailableError
-from steptape.tracer.records import AdoptionRecord, StepRecord
+from steptape.tracer.records import AdoptionRecord, Record, StepRecord
 from steptape.tracer.store.adopting import apply_adoptions
 from steptape.tracer.store.chains import Packer, may_be_adopted
 from steptape.tracer.store.database import BadValueError, Database, Transaction, placeholders
@@ -30,8 +30,15 @@ WAIT_SECONDS = 5.0
 """How long a reader waits for a writer that makes no progress."""
 STALL_SECONDS = 15.0
 _MARKS_KEPT = 500
+_UNSHARED_SEGMENTS = 4
+"""How many of the journal's segments DuckDB takes in one transaction, whose statements cost the same."""
 
 _Entries = list[tuple[int, memoryview]]
+_Records = Iterable[tuple[int, Record]]
+
+
+def _decoded(entries: Iterable[tuple[int, memoryview]]) -> _Records:
+    return ((seq, decode_record(payload)) for seq, payload in entries)
 
 
 class Writer:
@@ -132,11 +139,15 @@ class Writer:
             self._upkeep.start()
         self._publish_starts()
         begun_before, appended = self._starts.earliest(), self._journal.position()
-        for segment in self._journal.seal():
-            self._busy_since = time.monotonic()
-            self._store_segment(segment)
-            self._journal.remove(segment)
-            self._finished.append(segment.name)
+        sealed = self._journal.seal()
+        at_once = 1 if self._is_shared else _UNSHARED_SEGMENTS
+        for segments in (sealed[start : start + at_once] for start in range(0, len(sealed), at_once)):
+            self._busy_since, removed = time.monotonic(), self._journal.removed
+            self._store_segments(segments)
+            for segment in segments:
+                self._journal.remove(segment)
+                self._finished.append(segment.name)
+            self._upkeep.count_stored(self._journal.removed - removed)
             with self._progress:
                 self._error = self._busy_since = None
                 self._progress.notify_all()
@@ -164,15 +175,22 @@ class Writer:
             self._failures += 1
             self._progress.notify_all()
 
-    def _store_segment(self, segment: Path) -> None:
-        if entries := list(read_segment(segment)):
-            self._store(segment.name, entries)
-            self._upkeep.count_stored(len(entries))
+    def _store_segments(self, segments: Sequence[Path]) -> None:
+        if len(segments) > 1:
+            with suppress(BadValueError, msgspec.DecodeError):
+                self._commit((it.name, _decoded(read_segment(it))) for it in segments)
+                return
+        for segment in segments:
+            if entries := list(read_segment(segment)):
+                self._store(segment.name, entries)
 
     def _store(self, source: str, entries: _Entries) -> None:
         """Halve a batch that is rejected, until the record at fault is alone."""
         try:
-            self._commit(source, entries)
+            records = list(_decoded(entries))
+            # Or an adoption, and its step from another proxy, could each miss the other.
+            adopts = any(isinstance(record, AdoptionRecord) for _, record in records)
+            self._commit([(source, records)], alone=adopts)
         except (BadValueError, msgspec.DecodeError) as error:
             if len(entries) == 1:
                 self._journal.count_dropped(error)
@@ -180,23 +198,30 @@ class Writer:
                 self._store(source, entries[: len(entries) // 2])
                 self._store(source, entries[len(entries) // 2 :])
 
-    def _commit(self, source: str, entries: _Entries) -> None:
-        records = [decode_record(payload) for _, payload in entries]
-        adopts = any(isinstance(record, AdoptionRecord) for record in records)
+    def _commit(self, segments: Iterable[tuple[str, _Records]], *, alone: bool = False) -> None:
+        """A record is dropped from memory once its rows are made."""
         try:
-            # Or an adoption, and its step from another proxy, could each miss the other.
-            with self._database.write(alone=adopts) as transaction:
-                reached = self._reached(transaction, source)
-                batch = Batch(self._current_packer(transaction))
-                for (seq, _), record in zip(entries, records, strict=True):
-                    if seq > reached:
-                        batch.add(seq, record)
+            with self._database.write(alone=alone) as transaction:
+                batch, marks = Batch(self._current_packer(transaction)), dict[str, int]()
+                step_ids, names, may_adopt = list[str](), list[str](), False
+                for source, records in segments:
+                    reached = self._reached(transaction, source)
+                    for seq, record in records:
+                        marks[source] = seq
+                        if seq > reached:
+                            batch.add(seq, record)
+                        names += of_records([record])
+                        if isinstance(record, StepRecord):
+                            step_ids.append(record.id)
+                            may_adopt |= may_be_adopted(record)
+                        else:
+                            may_adopt |= isinstance(record, AdoptionRecord)
                 batch.store(transaction)
-                self._starts.retire(transaction, records)
-                if adopts or any(isinstance(r, StepRecord) and may_be_adopted(r) for r in records):
+                self._starts.retire(transaction, step_ids)
+                if may_adopt:
                     apply_adoptions(transaction)
-                self._names.announce(transaction, of_records(records))
-                self._mark(transaction, source, entries[-1][0])
+                self._names.announce(transaction, names)
+                self._mark(transaction, marks)
         except BaseException:
             self._packer = Packer()
             raise
@@ -214,8 +239,8 @@ class Writer:
             self._packer, self._edits = Packer(), edits
         return self._packer
 
-    def _mark(self, transaction: Transaction, source: str, seq: int) -> None:
-        transaction.insert("marks", ("source", "reached"), [(source, seq)])
+    def _mark(self, transaction: Transaction, marks: dict[str, int]) -> None:
+        transaction.insert("marks", ("source", "reached"), marks.items())
         if len(self._finished) >= 2 * _MARKS_KEPT:
             old, self._finished = self._finished[:_MARKS_KEPT], self._finished[_MARKS_KEPT:]
             transaction.execute(f"DELETE FROM internal.marks WHERE source IN ({placeholders(old)})", old)

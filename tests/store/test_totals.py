@@ -4,12 +4,14 @@ import random
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from statistics import quantiles
 
 import pytest
 from msgspec.structs import replace
 
 from steptape.tracer.conversation import Usage
+from steptape.tracer.pricing import Pricer
 from steptape.tracer.records import (
     AdoptionRecord,
     AgentNameRecord,
@@ -19,11 +21,15 @@ from steptape.tracer.records import (
     SessionRecord,
 )
 from steptape.tracer.store import stops, upkeep, word_index
+from steptape.tracer.store.analysis.cache import CacheLosses
+from steptape.tracer.store.analysis.prompts import Prompts
 from steptape.tracer.store.database import NOW, timestamp
 from steptape.tracer.store.migrate import migrate
-from steptape.tracer.store.reports import scores, sessions, usage, word_lookup
+from steptape.tracer.store.reports import cache, scores, sessions, usage, word_lookup
 from steptape.tracer.store.reports.fetching import Period
 from steptape.tracer.store.reports.sessions import AtLeast, SessionQuery
+from tests.analysis.test_cache_losses import HISTORY, clock, sent
+from tests.support.analysis import analyse
 from tests.support.records import call, result, rows, start, step
 
 HOUR = 3600
@@ -129,6 +135,11 @@ def check(store, word):
             for kind in (Period, StepByStep)
         )
         assert set(kept) == set(summed)
+    spent = defaultdict(float)
+    for one in chain(*agents.values()):
+        spent[one["session_id"]] += one["cost_usd"] or 0
+    costliest = [it.cost_usd for it in usage.costliest_sessions(store, period, 1)]
+    assert costliest == [max(cost for session_id, cost in spent.items() if session_id != LOOSE)]
     holding = {one["session_id"] for one in steps if word in (one["text"] or "")}
     assert set(found(store, word)) == holding & {row[0] for row in listed.rows}
 
@@ -205,6 +216,23 @@ def test_two_proxies_write_one_session_while_both_keep_its_totals(postgres, open
     check(stores[0], "a7word")
     assert stores[1].select("SELECT steps FROM internal.kept_totals").rows == [[24]]
     assert stores[1].select("SELECT sum(calls) FROM internal.hourly_usage WHERE split_by = ''").rows == [[24]]
+
+
+@pytest.mark.parametrize("analyser", [Prompts, lambda: CacheLosses(Pricer({}), lambda upstream: None)])
+def test_what_the_analysis_finds_later_reaches_the_hours(opened, analyser):
+    first = sent(0, HISTORY[:3], 8000, **clock(11))
+    store = opened()
+    store.append(first, sent(5, HISTORY, 8100, previous_step_id=first.id, **clock(12)))
+    catch_up(store)
+
+    def findings(period):
+        return usage.by_group(store, period, "prompt"), cache.losses(store, period, 5)
+
+    before = findings(Period())
+    analyse(store, analyser)
+    assert findings(Period()) == findings(StepByStep()) != before
+    catch_up(store)
+    assert findings(Period()) == findings(StepByStep())
 
 
 def test_percentiles_are_close_to_the_true_ones(store, monkeypatch):

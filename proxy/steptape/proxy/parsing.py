@@ -1,7 +1,10 @@
 """The first stage: picks the wire format from the path, and parses a copy of the body."""
 
+import contextlib
+from functools import lru_cache
 from typing import Any
 
+import msgspec
 import xxhash
 
 from steptape.proxy.faults import Faults
@@ -15,6 +18,10 @@ from steptape.tracer.formats.other import requested_model
 from steptape.tracer.hashing import short_hash
 from steptape.tracer.masking.credentials import Credentials
 from steptape.tracer.records import new_id
+
+_MAX_SHARED_BYTES = 2**17
+_pack = msgspec.msgpack.Encoder().encode
+_unpacked = lru_cache(maxsize=32)(msgspec.msgpack.decode)
 
 
 def parse(inbound: Inbound, faults: Faults) -> Parsed:
@@ -33,9 +40,12 @@ def parse(inbound: Inbound, faults: Faults) -> Parsed:
 
 def _parse(inbound: Inbound) -> Parsed:
     document, route, unparsed = _document(inbound.body), inbound.route, None
-    credentials = Credentials.of([*inbound.credentials(), *credentials_in(document)], inbound.body)
+    in_body = credentials_in(document)
+    credentials = Credentials.of([*inbound.credentials(), *in_body], inbound.body)
     if masking := credentials.masking():
         document = _document(masking.body(inbound.body))
+    elif not in_body:
+        _share_tools(document)
     if wire := registry.for_request(inbound.method, route):
         try:
             request = wire.parse_request(route, document)
@@ -88,3 +98,11 @@ def _document(body: bytes) -> Any:
         raise
     except UnreadableError:
         return None
+
+
+def _share_tools(document: Any) -> None:
+    """Each request of an agent lists the same tools. One copy stays in the processor's cache for them all."""
+    if type(document) is dict and (tools := document.get("tools")):
+        with contextlib.suppress(OverflowError, RecursionError):  # JSON holds more than MessagePack.
+            if len(packed := _pack(tools)) <= _MAX_SHARED_BYTES:
+                document["tools"] = _unpacked(packed)

@@ -74,6 +74,8 @@ class Database(Protocol):
 
 def storable(row: Row) -> list[Any]:
     """PostgreSQL cannot hold NUL in text. DuckDB follows, so that the views are the same."""
+    if "\0" not in "".join(filter(str.__instancecheck__, row)):
+        return list(row)
     return [value.replace("\0", "\ufffd") if type(value) is str else value for value in row]
 
 

@@ -36,7 +36,7 @@ class Parsed(Struct, frozen=True, kw_only=True):
     """The user that this very request names."""
     credentials: Credentials = Credentials()
     document: Any = None
-    """The body's JSON, with credentials masked. Other requests share parts of it, so nothing may change it."""
+    """The body's JSON, with credentials masked. Requests share parts of it, so nothing may change it."""
     wire: WireFormat | None = None
     request: Request | None = None
     """With `wire`, None unless this is a model call that could be parsed."""

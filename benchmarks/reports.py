@@ -5,7 +5,7 @@
 A figure is the time that a proxy takes to answer the page's request for its whole content, over all time. It
 is the median of three runs, in which the sizes take turns. A few sessions are recorded before each run, so
 some totals are out of date, as on a store in use. It needs the `dev` extra, and uses loopback only. It starts
-a PostgreSQL of its own, with the default settings, if `initdb` is on PATH.
+a PostgreSQL of its own, with the default settings, and a Valkey, if they are on PATH.
 """
 
 import argparse
@@ -25,6 +25,7 @@ from benchmarks.client import BenchmarkError
 from benchmarks.report import Figure, print_table
 
 RUNS = 3
+TEAM_PROGRAMS = ("initdb", "valkey-server")
 NEW_SESSIONS = 20
 PAGE_MS, SEARCH_MS, GROWTH = 1000, 500, 2
 # Each page's parameters, what its answer must hold, its limit, and whether its growth has a target.
@@ -69,16 +70,18 @@ def time_page(url: str, page: str, parameters: dict[str, str], expected: str) ->
 def measure(name: str, places: dict[int, tuple[Path, str | None]]) -> Iterator[Figure]:
     """`places` has a folder, and any PostgreSQL, for each of the two sizes."""
     from tests.support import Provider, Proxy
+    from tests.support.valkey import Valkey
 
     times = {(load, steps): list[float]() for load in LOADS for steps in places}
     with ExitStack() as stack:
         provider = stack.enter_context(Provider())
-        proxies = {
-            steps: stack.enter_context(
-                Proxy(folder, provider, {"team": {"database": url}} if url else {}, process=True)
+        proxies = {}
+        for steps, (folder, url) in places.items():
+            folder.mkdir(exist_ok=True)
+            config = (
+                {"team": {"database": url, "valkey": stack.enter_context(Valkey(folder)).url}} if url else {}
             )
-            for steps, (folder, url) in places.items()
-        }
+            proxies[steps] = stack.enter_context(Proxy(folder, provider, config, process=True))
         for run in range(RUNS + 1):
             for proxy in proxies.values():
                 for number in range(NEW_SESSIONS):
@@ -102,7 +105,7 @@ def figures(steps: int = 1_000_000) -> list[Figure]:
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         folders = {size: scratch / str(size) for size in (steps // 10, steps)}
-        server = stack.enter_context(Postgres()) if shutil.which("initdb") else None
+        server = stack.enter_context(Postgres()) if all(map(shutil.which, TEAM_PROGRAMS)) else None
         shared = {size: (scratch / f"team-{size}", server.new_database()) for size in folders if server}
         for size, folder in folders.items():
             big_store.build(folder / "data", size)
@@ -110,7 +113,10 @@ def figures(steps: int = 1_000_000) -> list[Figure]:
                 big_store.copy_to_postgresql(folder / "data", shared[size][1])
         found = list(measure("DuckDB", {size: (folder, None) for size, folder in folders.items()}))
         if not server:
-            return [*found, Figure("PostgreSQL", "not measured: initdb is not on PATH")]
+            return [
+                *found,
+                Figure("PostgreSQL", f"not measured: it needs {' and '.join(TEAM_PROGRAMS)} on PATH"),
+            ]
         return [*found, *measure("PostgreSQL", dict(shared))]
 
 

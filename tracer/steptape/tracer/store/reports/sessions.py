@@ -14,7 +14,7 @@ from steptape.tracer.store.views import STATUS, STOPS
 STATUSES = ("running", "held", "done", "error", "stopped", "abandoned")
 MAX_CHOICES = 200
 _ROWS_A_READ = 2000
-_FIRST_CHECKED = 200
+_FIRST_CHECKED = 64
 _ROWS_A_CHECK = 10_000
 _ALL = 2**62
 

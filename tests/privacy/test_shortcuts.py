@@ -22,6 +22,7 @@ PATTERNS = [
     [r"a\s+b", r"(?P<sign>@)?ü/\pL"],
     [r"[]x]{2,}\\", r"\x{FFFD}{2}|😀!"],
     [r"\Qn=a\E", r": .a"],
+    [r'"text": ?"w'],
     [r"[A-Z]{4,}", r"x*"],
     SECRET_PATTERNS,
 ]

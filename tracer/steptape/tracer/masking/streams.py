@@ -52,7 +52,8 @@ class Streams:
         runs: defaultdict[object, list[str]] = defaultdict(list)
         for channel, value in zip(chain.from_iterable(map(channels.__getitem__, lines)), values, strict=True):
             runs[channel].append(value)
-        texts = [*runs.pop(None, ()), *map("".join, runs.values())]
+        keys = set(parts[1::3]) if None in runs else ()  # Outside a run, a pattern may name the field.
+        texts = [*keys, *runs.pop(None, ()), *map("".join, runs.values())]
         # An inline file is left out of its run, and the fragments around it then meet.
         return not any(";base64," in text for text in texts) and not self._finder.may_match('"'.join(texts))
 

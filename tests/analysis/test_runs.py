@@ -113,8 +113,9 @@ def test_a_planted_cause_is_found_in_100_sessions(played):
 
 
 def test_the_pages_lead_from_the_overview_to_the_steps(played, watched_page):  # noqa: F811
+    give(played, "shown", dict.fromkeys(played.sessions.values(), 1.0))
     page = watched_page(played.url)
-    page.goto(f"{played.url}/ui/overview?period=7d&by=prompt")
+    page.goto(f"{played.url}/ui/overview?period=7d&by=prompt&score=shown")
     said = r"The time in line 1 of the system prompt cost \$0\.\d+ in the last 7 days; move it to the end"
     expect(page.locator(".highlights .finding")).to_contain_text(["New problem", re.compile(said)])
     expect(rows(page.locator("#grid-groups"))).to_contain_text(["main v1", "main v2"])
@@ -122,6 +123,15 @@ def test_the_pages_lead_from_the_overview_to_the_steps(played, watched_page):  #
     choose(page, "Prompt version", "main v2")
     expect(rows(page.locator("#grid-groups"))).to_contain_text(["main v2"])
     expect(rows(page.locator("#grid-groups"))).to_have_count(1)
+    version = re.search(r"prompt=\w+", page.url)[0]
+    chart = page.get_by_role("img", name="Mean of shown").locator(".js-plotly-plot")
+    expect(chart.locator(".point").first).to_be_attached()
+    chart.evaluate("""chart => {
+        const [trace] = chart.data, pointNumber = trace.y.findIndex(Boolean);
+        chart.emit("plotly_click", {points: [{curveNumber: 0, pointNumber, data: trace}]});
+    }""")
+    expect(page).to_have_url(re.compile(f"(?=.*sort=score).*{version}"))
+    page.go_back()
     page.locator("#grid-losses").get_by_role("link").first.click()
     expect(page.locator(".missed")).to_contain_text("Cache miss: The time in line 1")
 

@@ -5,6 +5,7 @@ import pytest
 from steptape.tracer.records import AgentNameRecord
 from steptape.tracer.store import backlog
 from steptape.tracer.store.analysis import derived
+from steptape.tracer.store.analysis.requests import Requests
 from tests.support import Call, Say, in_order, wait_for
 from tests.support.dashboard import HOSTILE, page_text
 
@@ -124,3 +125,20 @@ def test_an_agent_that_is_named_later_takes_its_steps_along(proxy):
     )
     proxy.analyse()
     assert proxy.sql("SELECT agent, steps FROM prompts") == [{"agent": "Triage", "steps": 1}]
+
+
+def test_a_prompt_with_a_clock_is_read_once(proxy, monkeypatch):
+    read, unpack = [], Requests.of
+
+    def counting(self, transaction, seqs):
+        read.extend(seqs := list(seqs))
+        return unpack(self, transaction, seqs)
+
+    monkeypatch.setattr(Requests, "of", counting)
+    for minute in range(6):
+        proxy.agent(system=f"It is 09:{minute:02}:00. You sell shoes.").ask(f"Question {minute}")
+    proxy.analyse()
+    assert proxy.sql("SELECT template, steps FROM prompts") == [
+        {"template": "It is {…}. You sell shoes.", "steps": 6}
+    ]
+    assert len(read) == 1

@@ -139,8 +139,10 @@ def weigh(candidate: Candidate, said: Said, mine: Claim, is_stopped: bool) -> Fi
 
 def choose(fits: Collection[Fit], said: Said, *, may_cross: bool) -> Sequence[Fit]:
     """Best first, without other users' replies. Only proof that one session alone holds crosses a name."""
-    proven = {fit.session_id for fit in fits if fit.is_proof} if may_cross else set()
     sender = said.sender
+    if len(fits) < 2 and not sender.user:
+        return list(fits)
+    proven = {fit.session_id for fit in fits if fit.is_proof} if may_cross else set()
     allowed = [
         fit
         for fit in fits

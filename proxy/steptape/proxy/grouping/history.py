@@ -123,7 +123,8 @@ class Said:
 
     def bare_text(self, index: int) -> str:
         if index not in self._texts:
-            self._texts[index] = without(self.messages[index].text, _DECORATIONS).strip()
+            text = self.messages[index].text
+            self._texts[index] = text and without(text, _DECORATIONS).strip()
         return self._texts[index]
 
     def prompt_before(self, end: int) -> list[int]:

@@ -45,7 +45,7 @@ class Replies:
 
     async def add(self, link: Link, keys: Sequence[int]) -> None:
         await self._links.put(link.step_id, link)
-        await self._index.push([str(key) for key in keys], link.step_id)
+        await self._index.push(list(map(str, keys)), link.step_id)
 
     async def add_to_user(self, link: Link, user_key: int) -> None:
         """The store has no such index, so it is kept apart from the one that Valkey may drop."""

@@ -39,7 +39,7 @@ class _Table(_Keys[T]):
         return self.read(key)
 
     async def get_many(self, keys: Sequence[str]) -> list[T | None]:
-        return [self.read(key) for key in keys]
+        return list(map(self.read, keys))
 
     async def put(self, key: str, value: T) -> None:
         self.write(key, value)

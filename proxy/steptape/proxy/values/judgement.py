@@ -37,8 +37,11 @@ class Judgement(Struct, frozen=True):
 
     @property
     def action(self) -> Action:
-        actions = {each.ruling.action for each in self.calls}
-        return "deny" if "deny" in actions else "ask" if "ask" in actions else "allow"
+        action: Action = "allow"
+        for each in self.calls:
+            if action != "deny" and each.ruling.action != "allow":
+                action = each.ruling.action
+        return action
 
     @property
     def asked(self) -> tuple[JudgedCall, ...]:

@@ -75,6 +75,8 @@ def mapping(value: Any) -> Document:
 
 def count(value: Any) -> int | None:
     """A number of tokens. One that cannot be true is unknown, so that it never credits a budget."""
+    if value is None:
+        return None
     if type(value) is int:
         return value if 0 <= value <= _MAX_COUNT else None
     return int(value) if type(value) is float and 0 <= value <= _MAX_COUNT else None

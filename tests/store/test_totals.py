@@ -31,6 +31,7 @@ from steptape.tracer.store.reports.sessions import AtLeast, SessionQuery
 from tests.analysis.test_cache_losses import HISTORY, clock, sent
 from tests.support.analysis import analyse
 from tests.support.records import call, result, rows, start, step
+from tests.support.waiting import wait_for
 
 HOUR = 3600
 START = (int(time.time()) // HOUR - 30) * HOUR
@@ -83,9 +84,10 @@ class StepByStep(Period, frozen=True):
 
 
 @pytest.fixture(autouse=True)
-def small_segments(monkeypatch):
+def rounds_on_demand(monkeypatch):
     monkeypatch.setattr(word_index, "SEGMENT_STEPS", 4)
     monkeypatch.setattr(word_index, "SETTLING_SECONDS", 0)
+    monkeypatch.setattr(upkeep.Upkeep, "start", lambda self: None)  # The tests say when a round runs.
 
 
 def catch_up(store):
@@ -168,7 +170,9 @@ def test_every_change_reaches_the_totals_and_the_index(store, opened):
     claim = AdoptionRecord(step_id="a20", from_session_id=LOOSE, session_id="d", turn_index=0, tags=("new",))
     relabelled = SessionRecord(id="a", created_at=START, name="Named", tags=("late",), user_id="ada")
     changes = {
-        "a0word": lambda: store.append(model_step("a", 0, started_at=START + 1100), model_step("a", 9)),
+        "d0word": lambda: store.append(
+            model_step("d", 0, started_at=START + 1100, tags=("eu", "beta", "prod"))
+        ),
         "b5word": lambda: store.append(
             ReleaseRecord(step_id="b5", session_id="b", verdict="denied", refusal="loop"),
             relabelled,
@@ -188,8 +192,8 @@ def test_every_change_reaches_the_totals_and_the_index(store, opened):
     for word, change in changes.items():
         catch_up(store)
         change()
+        left = stored_text(store)
         check(store, word)
-    left = stored_text(store)
     assert not [text for text in ("user-of-b", "b1word", "Task b", "user-of-a", "a1word") if text in left]
     catch_up(store)
     check(store, "1word")
@@ -233,6 +237,15 @@ def test_what_the_analysis_finds_later_reaches_the_hours(opened, analyser):
     assert findings(Period()) == findings(StepByStep()) != before
     catch_up(store)
     assert findings(Period()) == findings(StepByStep())
+
+
+def test_a_store_brings_its_totals_up_to_date_by_itself(opened, monkeypatch):
+    monkeypatch.undo()
+    monkeypatch.setattr(upkeep, "ROUND_RECORDS", 2)
+    store = opened()
+    store.append(model_step("a", 0), model_step("a", 1))
+    sql = "SELECT steps FROM internal.kept_totals UNION ALL SELECT sum(calls) FROM internal.hourly_usage"
+    wait_for(lambda: store.select(f"{sql} WHERE split_by = ''").rows == [[2], [2]])
 
 
 def test_percentiles_are_close_to_the_true_ones(store, monkeypatch):

@@ -4,69 +4,102 @@ import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from itertools import product
+from dataclasses import replace
 from statistics import mean, median
+from typing import NamedTuple
 
 from benchmarks.agent import EVENTS, Agent, Shape
+from benchmarks.client import Answer
 from benchmarks.report import Figure
 from benchmarks.servers import PRODUCTION, Analysed, LiteLLM, Nginx, Provider, Server, Smg
+from steptape.tracer.store.upkeep import ROUND_SECONDS
 
 AGENTS = 32
 ROUNDS = 3
 """The proxies take turns, so that a slow spell of the machine falls on all of them."""
 PLAIN, STREAMED = Shape(), Shape(stream=True)
 IN_PRODUCTION = Shape(users=10_000, has_clock=True)
-_FEW_ARGUMENTS, _MOSTLY_ARGUMENTS = 10, 90
 
 
 def agents(count: int, shape: Shape = PLAIN) -> list[Agent]:
     return [Agent(shape) for _ in range(count)]
 
 
+class _Load(NamedTuple):
+    shape: Shape
+    argument_events: int = 10
+    config: str = ""
+
+
+LOADS = {
+    "production": _Load(IN_PRODUCTION, config=PRODUCTION),
+    "plain": _Load(PLAIN),
+    "a stream of text": _Load(STREAMED),
+    "a stream of tool arguments": _Load(STREAMED, 90),
+    "a stream of text in production": _Load(replace(IN_PRODUCTION, stream=True), config=PRODUCTION),
+}
+_PLAIN_CASES = {"production": "plain", "a stream of text in production": "a stream of text"}
+
+
 async def cpu(provider: Provider) -> AsyncIterator[Figure]:
     """CPU a request and resident memory, with 32 agents."""
     await provider.set_gap(0.001)
-    async with _warm_proxies(provider) as proxies, Analysed(provider, config=PRODUCTION) as production:
-        await production.run(agents(4, IN_PRODUCTION), at_once=4)
-        own, *peers = proxies
-        loads: dict[str, tuple[Shape, int, list[Server]]] = {
-            "production": (IN_PRODUCTION, _FEW_ARGUMENTS, [production, *peers]),
-            "plain": (PLAIN, _FEW_ARGUMENTS, proxies),
-            "a stream of text": (STREAMED, _FEW_ARGUMENTS, proxies),
-            "a stream of tool arguments": (STREAMED, _MOSTLY_ARGUMENTS, proxies),
+    runs = {load: defaultdict[str, list[float]](list) for load in LOADS}
+    reads = {load: defaultdict[str, list[float]](list) for load in LOADS}
+    async with _warm_proxies(provider, _peers()) as peers, AsyncExitStack() as stack:
+        own = {
+            name: await stack.enter_async_context(Analysed(provider, config=it.config))
+            for name, it in LOADS.items()
         }
-        runs = {name: defaultdict[str, list[float]](list) for name in loads}
-        with _peak_memory(proxies) as memory:
-            for _, (name, (shape, argument_events, servers)) in product(range(ROUNDS), loads.items()):
-                await provider.call("PUT", "/argument_events", argument_events)
-                for server in servers:
-                    runs[name][server.name].append(await _cpu_ms(server, shape))
-        reads = mean(answer.reads for answer in await own.run(agents(1, STREAMED)))
-    ms = {name: {proxy: median(each) for proxy, each in run.items()} for name, run in runs.items()}
-    times = (in_production := ms.pop("production"))["Steptape"] / ms["plain"]["Steptape"]
-    measured = f"{times:.2f} times the plain load: {_listed(in_production, 'ms')}"
-    yield Figure("CPU a request, production", measured, "at most 1.5 times", times <= 1.5)
+        for name, proxy in own.items():
+            await proxy.run(agents(4, LOADS[name].shape), at_once=4)
+        memory = stack.enter_context(_peak_memory([*own.values(), *peers]))
+        for number in range(ROUNDS):
+            before, requests = {name: proxy.cpu_s() for name, proxy in own.items()}, {}
+            for name, load in LOADS.items():
+                await provider.call("PUT", "/argument_events", load.argument_events)
+                servers = [own[name], *peers]
+                for server in servers[number:] + servers[:number]:
+                    started = server.cpu_s()
+                    answers = await _run(server, load.shape)
+                    reads[name][server.name].append(mean(answer.reads for answer in answers))
+                    if server is own[name]:
+                        requests[name] = len(answers)
+                    else:
+                        runs[name][server.name].append((server.cpu_s() - started) * 1000 / len(answers))
+            await asyncio.sleep(ROUND_SECONDS + 1)  # Steptape's totals and word index are that far behind.
+            for name, proxy in own.items():
+                runs[name][proxy.name].append((proxy.cpu_s() - before[name]) * 1000 / requests[name])
+    ms = {load: {proxy: median(each) for proxy, each in run.items()} for load, run in runs.items()}
     for name, values in ms.items():
-        times = values["Steptape"] / values["SMG"]
-        yield Figure(f"CPU a request, {name}", f"{times:.2f} times SMG's", "at most twice", times <= 2)
-        yield _times_less(f"CPU a request, {name}", values, "ms", 12)
-    yield Figure(f"Reads in which one app got {EVENTS} events", f"{reads:.0f}")
+        title = f"CPU a request, {name}"
+        if plain := _PLAIN_CASES.get(name):
+            times = values["Steptape"] / ms[plain]["Steptape"]
+            measured = f"{times:.2f} times that of {plain}: {_listed(values, 'ms')}"
+            yield Figure(title, measured, "at most 1.5 times", times <= 1.5)
+        else:
+            times = values["Steptape"] / values["SMG"]
+            yield Figure(title, f"{times:.2f} times SMG's", "at most twice", times <= 2)
+            yield _times_less(title, values, "ms", 12)
+        if LOADS[name].shape.stream:
+            counts = {proxy: mean(each) for proxy, each in reads[name].items()}
+            yield Figure(f"Reads in which the app got its {EVENTS} events", _listed(counts, "", digits=0))
     share = memory["Steptape"] / memory["LiteLLM"]
     measured = f"{share:.0%}: {_listed(memory, 'MB', digits=0)}"
     yield Figure("Peak resident memory", measured, "at most 60% of LiteLLM's", share <= 0.6)
 
 
-async def _cpu_ms(server: Server, shape: Shape) -> float:
-    """A few seconds of load. LiteLLM needs far fewer requests for that."""
+async def _run(server: Server, shape: Shape) -> list[Answer]:
+    """A few seconds of load. LiteLLM takes that long for one session an agent, or for its first stream."""
     if isinstance(server, LiteLLM):
-        return await server.cpu_ms(agents(AGENTS, shape), AGENTS, steps=2 if shape.stream else None)
-    return await server.cpu_ms(agents((2 if shape.stream else 10) * AGENTS, shape), AGENTS)
+        return await server.run(agents(AGENTS, shape), AGENTS, steps=1 if shape.stream else None)
+    return await server.run(agents((3 if shape.stream else 15) * AGENTS, shape), AGENTS)
 
 
 async def latency(provider: Provider) -> AsyncIterator[Figure]:
     """What one agent waits longer for a reply, and for a stream's first event."""
     await provider.set_gap(0.001)
-    async with _warm_proxies(provider) as proxies:
+    async with _warm_proxies(provider, [Analysed, *_peers()]) as proxies:
         for name, shape, sessions in (("plain", PLAIN, 5), ("to a stream's first event", STREAMED, 1)):
             waits: defaultdict[str, list[float]] = defaultdict(list)
             for _ in range(ROUNDS):
@@ -84,22 +117,24 @@ async def start(provider: Provider) -> AsyncIterator[Figure]:
     """From the start of the process to the end of its first relayed reply, on a new data folder."""
     seconds: defaultdict[str, list[float]] = defaultdict(list)
     for _ in range(ROUNDS):
-        for kind in _kinds():
+        for kind in (Analysed, *_peers()):
             async with kind(provider) as proxy:
                 seconds[proxy.name].append(proxy.ready_s)
     yield _times_less("Ready to relay", {name: median(each) for name, each in seconds.items()}, "s", 5)
 
 
-def _kinds() -> list[Callable[[Provider], Server]]:
+def _peers() -> list[Callable[[Provider], Server]]:
     LiteLLM.install()
     Smg.install()
-    return [Analysed, Smg, LiteLLM, *([Nginx] if Nginx.program() else [])]
+    return [Smg, LiteLLM, *([Nginx] if Nginx.program() else [])]
 
 
 @asynccontextmanager
-async def _warm_proxies(provider: Provider) -> AsyncIterator[list[Server]]:
+async def _warm_proxies(
+    provider: Provider, kinds: list[Callable[[Provider], Server]]
+) -> AsyncIterator[list[Server]]:
     async with AsyncExitStack() as stack:
-        proxies = [await stack.enter_async_context(kind(provider)) for kind in _kinds()]
+        proxies = [await stack.enter_async_context(kind(provider)) for kind in kinds]
         for proxy in proxies:
             await proxy.run(agents(4) + agents(2, Shape(steps=2, stream=True)), at_once=4)
         yield proxies
@@ -111,7 +146,8 @@ def _peak_memory(servers: list[Server]) -> Iterator[dict[str, float]]:
 
     async def sample() -> None:
         while True:
-            peaks.update({server.name: max(peaks[server.name], server.resident_mb()) for server in servers})
+            for server in servers:
+                peaks[server.name] = max(peaks[server.name], server.resident_mb())
             await asyncio.sleep(0.05)
 
     sampling = asyncio.create_task(sample())

@@ -6,7 +6,7 @@ import threading
 import httpx
 import pytest
 
-from tests.proxy.test_network import serve
+from tests.proxy.test_network import private, serve  # noqa: F401
 from tests.support import wait_for
 
 OK = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok"
@@ -41,6 +41,7 @@ def test_each_way_to_end_a_body_is_read_and_only_a_clean_connection_is_used_agai
         ("GET", [b"HTTP/1.1 103 Early Hints\r\nlink: </a>\r\n\r\n", OK], b"ok", True),
         ("GET", [CHUNKED, b"2\r\nok\r\n0\r\nlink: late\r\n\r\n"], b"ok", True),
         ("GET", [b"HTTP/1.1 200 OK\ncontent-length: 2 \n\nok"], b"ok", True),
+        ("GET", [OK.replace(b"\r\n", b"\r\nx-folded: a\r\n b\r\n", 1)], b"ok", True),
         ("GET", [b"HTTP/1.1 204 No Content\r\n\r\n"], b"", True),
         ("GET", [OK + OK.replace(b"ok", b"no")], b"ok", False),
         ("GET", [OK.replace(b"\r\n", b"\r\nconnection: close\r\n", 1)], b"ok", False),
@@ -84,3 +85,12 @@ def test_an_app_that_does_not_read_slows_the_upstream(upstream):
     with upstream.proxy.http.stream("GET", "/own/v1/files/f/content") as reply:
         wait_for(stalled.is_set)
         assert len(reply.read()) == sum(sent)
+
+
+def test_a_large_reply_over_tls_is_whole_when_the_upstream_then_closes(request, start_proxy, private):  # noqa: F811
+    server = serve(request, Scripted, request.node.tls)
+    private["upstreams"]["private"]["url"] = f"https://127.0.0.1:{server.server_port}"
+    proxy = start_proxy(private)
+    for size in (400_000, 600_000, 1_300_000, 3_100_000, 9_000_000):
+        server.replies = [[b"HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n" + bytes(size), CLOSE]]
+        assert len(proxy.http.get("/private/v1/files/f/content").content) == size

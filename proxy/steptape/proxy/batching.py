@@ -7,8 +7,8 @@ import asyncio
 import types
 from collections.abc import Generator
 
-_TURNS = 12
-"""Of the event loop, between two batches. That is enough for one to pass all its stages."""
+_FEWEST_TURNS, _MOST_TURNS = 4, 12
+"""Of the event loop, between two batches. The most are enough for a batch to pass all its stages."""
 
 
 @types.coroutine
@@ -20,7 +20,7 @@ def next_stage() -> Generator[None, None, None]:
 class Batches:
     """Keeps a request back while earlier ones go through their stages, so that it has company in its own.
 
-    It counts turns of the event loop, and never time: with nothing else to do, they take microseconds.
+    Only a large batch shows that the proxy is busy, so a small one keeps the next back for fewer turns.
     """
 
     def __init__(self) -> None:
@@ -31,7 +31,7 @@ class Batches:
         loop = asyncio.get_running_loop()
         if self._waiting is None:
             self._waiting = []
-            loop.call_soon(self._count_down, loop, _TURNS)
+            loop.call_soon(self._count_down, loop, _FEWEST_TURNS)
         else:
             self._waiting.append(start := loop.create_future())
             await start
@@ -44,6 +44,6 @@ class Batches:
             for start in waiting:
                 if not start.done():
                     start.set_result(None)
-            loop.call_soon(self._count_down, loop, _TURNS)
+            loop.call_soon(self._count_down, loop, min(_FEWEST_TURNS + len(waiting), _MOST_TURNS))
         else:
             self._waiting = None

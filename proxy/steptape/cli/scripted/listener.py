@@ -37,6 +37,8 @@ class _Handler(BaseHTTPRequestHandler):
     server: Listener
 
     def _serve(self) -> None:
+        if len(self.headers.get_all("host", ())) > 1:  # As real servers do.
+            return self.send_error(400, "Several Host headers")
         headers = {name.lower(): ", ".join(self.headers.get_all(name, ())) for name in self.headers}
         asked = Asked(self.command, self.path, headers, b"".join(self._body()))
         if self.server.closed:

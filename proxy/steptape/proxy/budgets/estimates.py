@@ -164,9 +164,9 @@ class Estimates:
         def spend_for(written: int) -> Spend:
             usage = Usage(input_tokens=read, output_tokens=written)
             most = spend_of(_dearest_bill(usage, demand, uses, kinds), usage)
-            for times, item in (
-                _further_runs(demand, uses, writes, read, written) if demand.other_models else ()
-            ):
+            if not demand.other_models:
+                return most
+            for times, item in _further_runs(demand, uses, writes, read, written):
                 each = spend_of(Bill((item,)), item.usage or usage)
                 most = Spend(1, most.tokens + times * each.tokens, most.cost_usd + times * each.cost_usd)
             return most

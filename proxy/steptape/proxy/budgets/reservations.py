@@ -173,7 +173,9 @@ class Reservations:
 
     def _capping_unpriced(self, placed: Placed, target: Target, meters: Sequence[Meter]) -> Meter | None:
         """A budget that caps the cost of this call, if its model has no price."""
-        for meter in meters if placed.parsed.request or placed.parsed.media else ():
+        if not (placed.parsed.request or placed.parsed.media):
+            return None
+        for meter in meters:
             if meter.blocks and meter.limit.cost_usd is not None:
                 return None if self._estimates.is_priced(placed.model, placed, target) else meter
         return None

@@ -186,13 +186,10 @@ class Quote:
     def random_calls(self) -> set[tuple[str | None, int]]:
         """The id and signature of each call whose id was drawn at random."""
         if self._random_calls is None:
-            wording = self.wording
-            self._random_calls = found = (
-                {(wording.first_id, wording.exact)} if wording.has_random_id else set()
-            )
-            for call in wording.calls[1:]:
-                if has_random_id(call):
-                    found.add((call.id, call_signature(call)))
+            calls, first = filter(has_random_id, self.wording.calls), self.wording.exact
+            self._random_calls = {
+                (call.id, first if call is self.wording.calls[0] else call_signature(call)) for call in calls
+            }
         return self._random_calls
 
 

@@ -6,10 +6,12 @@ from operator import attrgetter
 from steptape.proxy.grouping.turns import pair_hosted, pair_injected
 from steptape.proxy.relay.delivery import AppSide
 from steptape.proxy.values.charge import Charge
+from steptape.proxy.values.placement import AgentContext
 from steptape.proxy.values.steps import Admitted, Answered, Judged, Restated, Target
 from steptape.tracer import react
-from steptape.tracer.conversation import Reasoning, ToolCall, after_last_reply
+from steptape.tracer.conversation import Reasoning, Request, ToolCall, after_last_reply
 from steptape.tracer.errors import RefusalError, RefusalKind
+from steptape.tracer.hashing import short_hash
 from steptape.tracer.hosts import cloud_of, host_of
 from steptape.tracer.records import (
     WITHHELD,
@@ -86,9 +88,7 @@ def record_of(judged: Judged, charge: Charge, app_side: AppSide) -> StepRecord:
         context=placed.sizes.split(input_tokens) if input_tokens else None,
         trimmed_tokens=placed.trimmed_tokens,
         prompt_hash=f"{asked.prompt_hash % 2**64:016x}" if request else None,
-        stable_prompt_hash=f"{context.agent_fingerprint % 2**64:016x}"
-        if request and not placed.restated
-        else None,
+        stable_prompt_hash=_stable_hash(request, context) if request and not placed.restated else None,
         skill=skills[-1] if skills else context.skill,
         user_id=context.user_id,
         user_inherited=bool(context.user_id and not parsed.user),
@@ -124,6 +124,11 @@ def release_of(judged: Judged, app_side: AppSide) -> ReleaseRecord:
         delivered=app_side.delivered,
         withheld=judged.is_withheld,
     )
+
+
+def _stable_hash(request: Request, context: AgentContext) -> str:
+    """The fingerprint leaves out tagged passages, and a template has a slot for them."""
+    return short_hash(context.agent_fingerprint, request.system.count("</"))
 
 
 def _host_of(admitted: Admitted) -> str | None:

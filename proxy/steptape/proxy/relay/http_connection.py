@@ -6,6 +6,7 @@ A general client wakes a task for each event of a stream, which costs more than 
 import asyncio
 import math
 import re
+import ssl
 import time
 from collections.abc import Callable, Sequence
 from typing import Self, cast
@@ -60,7 +61,7 @@ class Incoming:
         self._parser: httptools.HttpResponseParser = httptools.HttpResponseParser(self)
         # Some servers bend these rules, and the SDKs' own clients let them.
         self._parser.set_dangerous_leniencies(
-            lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
+            lenient_headers=True, lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
         )
 
     async def head(self) -> None:
@@ -171,6 +172,8 @@ class Incoming:
 
 
 class HttpConnection(asyncio.Protocol):
+    transport: asyncio.Transport
+
     def __init__(self, idle: dict["HttpConnection", None], idle_s: float, silence_s: float) -> None:
         """Between requests it lists itself in `idle`, for at most `idle_s`."""
         self._idle, self._idle_s, self._silence_s = idle, idle_s, silence_s
@@ -189,8 +192,13 @@ class HttpConnection(asyncio.Protocol):
         if self.transport.is_closing():
             reply.closed_by_upstream(None)
         else:
-            self.transport.writelines((head, body))
+            self.transport.writelines((head, body) if body else (head,))
         return reply
+
+    async def start_tls(self, context: ssl.SSLContext, host: str) -> None:
+        loop = asyncio.get_running_loop()
+        transport = await loop.start_tls(self.transport, self, context, server_hostname=host.rstrip("."))
+        self.transport = cast(asyncio.Transport, transport)
 
     async def open_tunnel(self, head: bytes) -> int:
         """Gives the proxy's status. The connection is then the caller's, to start TLS on or to close."""
@@ -206,7 +214,7 @@ class HttpConnection(asyncio.Protocol):
         if self._is_tunnelling:
             return None
         # An upstream may answer before it has read the whole request.
-        if not is_reusable or self.transport.get_write_buffer_size():
+        if not is_reusable or self.transport.get_write_buffer_size() or self._socket.get_write_buffer_size():
             return self.transport.abort()
         for name, value in headers:
             if name == "keep-alive":
@@ -218,10 +226,11 @@ class HttpConnection(asyncio.Protocol):
     def set_reading(self, is_reading: bool) -> None:
         if is_reading != self._is_reading:
             self._is_reading, self._active_at = is_reading, time.monotonic()
-            (self.transport.resume_reading if is_reading else self.transport.pause_reading)()
+            # Beneath TLS: paused above it, uvloop drops what it has not decrypted when the upstream closes.
+            (self._socket.resume_reading if is_reading else self._socket.pause_reading)()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
+        self.transport = self._socket = cast(asyncio.Transport, transport)
         self._check_time()
 
     def data_received(self, data: bytes) -> None:

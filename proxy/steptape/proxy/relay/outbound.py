@@ -8,7 +8,7 @@ import time
 import urllib.request
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import aiohappyeyeballs
 import httpx
@@ -41,20 +41,25 @@ class Outbound:
         address, host, port = self._proxy_for(url), url.raw_host or "", url.port or 0
         if url.scheme not in _PORTS or not host:
             raise ValueError("its URL must start with http:// or https://, and name a host")
-        if not address:
-            return await self._start(await self._open_socket(host, port), url.scheme, host, create)
-        if _scheme_of(address) in _SOCKS:
-            return await self._start(await _through_socks(address, host, port), url.scheme, host, create)
-        proxy = _http_proxy(address)
-        name, scheme = proxy.url.raw_host.decode(), proxy.url.scheme
-        opened = await self._open_socket(name, proxy.url.port or _PORTS[scheme])
-        connection = await self._start(opened, scheme, name, create)
-        if url.scheme == "https":
-            try:
-                await self._open_tunnel(connection, url, proxy)
-            except BaseException:
-                connection.transport.abort()
-                raise
+        proxy = _http_proxy(address) if address and _scheme_of(address) not in _SOCKS else None
+        if proxy:
+            opened = await self._open_socket(
+                proxy.url.raw_host.decode(), proxy.url.port or _PORTS[proxy.url.scheme]
+            )
+        else:
+            opened = await (_through_socks(address, host, port) if address else self._open_socket(host, port))
+        opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        _, connection = await asyncio.get_running_loop().create_connection(create, sock=opened)
+        try:
+            if proxy and proxy.url.scheme == "https":
+                await connection.start_tls(self._tls, proxy.url.raw_host.decode())
+            if url.scheme == "https":
+                if proxy:
+                    await _open_tunnel(connection, url, proxy)
+                await connection.start_tls(self._tls, host)
+        except BaseException:
+            connection.transport.abort()
+            raise
         return connection
 
     def forwarding_headers(self, url: yarl.URL) -> list[tuple[str, str]] | None:
@@ -98,24 +103,6 @@ class Outbound:
         addresses = await asyncio.shield(self._lookups[host, port][1])
         return await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=_NEXT_ADDRESS_AFTER_S)
 
-    async def _start(
-        self, opened: socket.socket, scheme: str, host: str, create: Callable[[], HttpConnection]
-    ) -> HttpConnection:
-        tls: dict[str, Any] = (
-            {"ssl": self._tls, "server_hostname": host.rstrip(".")} if scheme == "https" else {}
-        )
-        return (await asyncio.get_running_loop().create_connection(create, sock=opened, **tls))[1]
-
-    async def _open_tunnel(self, connection: HttpConnection, url: yarl.URL, proxy: httpx.Proxy) -> None:
-        place = f"{url.host_subcomponent}:{url.port}"
-        head = request_head("CONNECT", place, [("host", place), *_login_to(proxy)])
-        if (status := await connection.open_tunnel(head)) >= 300:
-            raise ConnectionError(f"the proxy answered HTTP {status}")
-        transport = await asyncio.get_running_loop().start_tls(
-            connection.transport, connection, self._tls, server_hostname=(url.raw_host or "").rstrip(".")
-        )
-        connection.transport = cast(asyncio.Transport, transport)
-
     def _proxy_for(self, url: yarl.URL) -> str | None:
         proxy = self._proxies.get(url.scheme) or self._proxies.get("all")
         bypassed = urllib.request.proxy_bypass_environment(url.host_port_subcomponent, self._proxies)  # type: ignore[attr-defined]
@@ -134,6 +121,13 @@ class Outbound:
 
 def _scheme_of(proxy: str) -> str:
     return proxy.partition("://")[0].lower() if "://" in proxy else "http"
+
+
+async def _open_tunnel(connection: HttpConnection, url: yarl.URL, proxy: httpx.Proxy) -> None:
+    place = f"{url.host_subcomponent}:{url.port}"
+    head = request_head("CONNECT", place, [("host", place), *_login_to(proxy)])
+    if (status := await connection.open_tunnel(head)) >= 300:
+        raise ConnectionError(f"the proxy answered HTTP {status}")
 
 
 def _http_proxy(address: str) -> httpx.Proxy:

@@ -13,7 +13,8 @@ from steptape.proxy.relay.outbound import Outbound, basic_login
 from steptape.proxy.settings import Limits
 
 _IDLE_S = 30
-_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+_WITHOUT_BODY = ("GET", "HEAD", "OPTIONS")
+_REPEATABLE = (*_WITHOUT_BODY, "PUT", "DELETE")
 
 
 class ConnectTimeoutError(TimeoutError):
@@ -44,7 +45,7 @@ class Pools:
         if route.has_login:  # It replaces the app's key, as it does in the SDKs.
             headers = [pair for pair in headers if pair[0] != "authorization"]
         headers = [*route.headers, *headers]
-        if body or method not in _SAFE_METHODS:
+        if body or method not in _WITHOUT_BODY:
             headers.append(("content-length", str(len(body))))
         head = request_head(method, route.target, headers)
         while True:
@@ -57,7 +58,7 @@ class Pools:
                 reply.close()
                 # The upstream may have closed an idle connection just then. A model call must not run twice.
                 is_stale = used and isinstance(error, ConnectionError) and not reply.has_begun
-                if not (is_stale and method in _SAFE_METHODS):
+                if not (is_stale and method in _REPEATABLE):
                     raise
             else:
                 return reply

@@ -79,7 +79,7 @@ class _Output:
     def write(self, data: bytes) -> None:
         if self.gathered is None:
             self._transport.write(data)
-        else:
+        elif data:
             self.gathered.append(data)
 
     def flush(self) -> None:
@@ -112,7 +112,8 @@ class _HttpConnection(Connection):
         cycle = self._cycle
         if not cycle.chunked_encoding or cycle.flow.write_paused or self._output.is_closing():
             return False
-        self._output.write(b"%x\r\n%b\r\n" % (len(data), data))
+        if data:  # An empty chunk would end the reply.
+            self._output.write(b"%x\r\n%b\r\n" % (len(data), data))
         return True
 
 

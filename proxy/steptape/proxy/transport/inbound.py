@@ -96,12 +96,8 @@ def split_route(raw_path: str) -> Route:
     match = _PREFIXES.match(raw_path)
     assert match  # every part is optional
     first, slash, path = match["rest"].removeprefix("/").partition("/")
-    token, session, replay, path = *match.group(1, 2, 3), slash + path
-    token, session, replay = (
-        unquote(token) if token else None,
-        unquote(session) if session else None,
-        unquote(replay) if replay else None,
-    )
+    token, session, replay = [unquote(value) if value else None for value in match.group(1, 2, 3)]
+    path = slash + path
     return Route(token, session, replay, behind_vertex_alias(path) if first == VERTEX_ALIAS else first, path)
 
 

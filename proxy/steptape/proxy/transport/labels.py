@@ -42,18 +42,8 @@ class Labels(Struct, frozen=True):
     client: ClientIds = ClientIds()
 
 
-_NO_LABELS = Labels()
-_LABELLING = (
-    *("x-steptape-session", "x-steptape-agent", "x-steptape-user", "x-steptape-tags"),
-    *("x-claude-code-session-id", "thread-id", "thread_id", "session-id", "session_id"),
-    *("x-codex-parent-thread-id", "x-openai-subagent"),
-)
-
-
 def read_labels(headers: Mapping[str, str]) -> Labels:
     """A bad label fails here, before anything is recorded under it."""
-    if headers.keys().isdisjoint(_LABELLING):
-        return _NO_LABELS
     session, agent, user, tags = [_label(headers, name) for name in ("session", "agent", "user", "tags")]
     listed = dict.fromkeys(filter(None, map(str.strip, tags.split(",")))) if tags else ()
     return Labels(session, agent, user, tuple(listed), _client_ids(headers))

@@ -72,9 +72,13 @@ class Database(Protocol):
     def close(self) -> None: ...
 
 
+_is_text = str.__instancecheck__
+"""`isinstance` with no Python call, since every stored value passes it."""
+
+
 def storable(row: Row) -> list[Any]:
     """PostgreSQL cannot hold NUL in text. DuckDB follows, so that the views are the same."""
-    if "\0" not in "".join(filter(str.__instancecheck__, row)):
+    if "\0" not in "".join(filter(_is_text, row)):
         return list(row)
     return [value.replace("\0", "\ufffd") if type(value) is str else value for value in row]
 

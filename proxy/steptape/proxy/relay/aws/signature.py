@@ -45,4 +45,5 @@ class Signature:
                 unsigned.append((name, value))
         keys = ReadOnlyCredentials(self._keys.access_key, self._keys.secret_key, self._keys.token)
         SigV4Auth(keys, "bedrock", self._region).add_auth(request)
+        del request.headers["host"]  # It is signed, and the connection sends it.
         return unsigned + [(name.lower(), value) for name, value in request.headers.items()]

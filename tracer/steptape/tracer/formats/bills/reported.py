@@ -16,13 +16,13 @@ def reported_usd(document: Document, response: Response | None) -> float | None:
     # Azure passes on xAI's field with a zero in it, and LiteLLM says zero where it knows no price.
     if type(ticks := usage.get("cost_in_usd_ticks")) in (int, float) and ticks:
         return amount(min(usage["cost_in_usd_ticks"], 10**30) / _TICKS_PER_USD)
-    stated = dict(response.headers).get("x-litellm-response-cost") if response else None
+    stated = dict(reversed(response.headers)).get("x-litellm-response-cost") if response else None
     return (amount(stated) or None) if stated else None
 
 
 def reported_tier(response: Response | None) -> str | None:
     """Bedrock's Invoke leaves the body to the model, and names the tier that served it in a header."""
-    tier = dict(response.headers).get(_TIER_HEADER) if response else None
+    tier = dict(reversed(response.headers)).get(_TIER_HEADER) if response else None
     return tier if tier in _PRICED_TIERS else None
 
 

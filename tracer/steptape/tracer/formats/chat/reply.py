@@ -47,7 +47,7 @@ class ChatReader(Reader):
         if type(choices) is not list or len(choices) != 1 or event.get("usage") or "x_groq" in event:
             return None
         choice = choices[0]
-        state = self._choices.get(choice.get("index"))
+        state = self._choices.get(choice.get("index") or 0)
         if state is None or state.finish_reason or choice.get("finish_reason") or "message" in choice:
             return None
         return state.add_fragment(choice.get("delta"))

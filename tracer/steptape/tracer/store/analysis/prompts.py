@@ -106,15 +106,14 @@ class Prompts:
     def _place(self, work: Work, steps: Sequence[tuple[Step, str]]) -> Iterator[tuple[Step, Version]]:
         """Each with its agent. A request is read only for a prompt that has not been seen."""
         keys = [(agent, step.stable_prompt_hash or step.prompt_hash) for step, agent in steps]
-        known, requests = self._by_hash.of(set(keys)), dict[int, tuple[str, bool]]()
-        firsts = dict(zip(reversed(keys), reversed(steps), strict=True))
-        unread = sorted([step.seq for key, (step, _) in firsts.items() if key not in known], reverse=True)
+        known, first_seqs = self._by_hash.of(set(keys)), dict[object, int]()
+        for key, (step, _) in zip(keys, steps, strict=True):
+            if key not in known:
+                first_seqs.setdefault(key, step.seq)
+        systems = _systems(work, list(first_seqs.values()))
         for key, (step, agent) in zip(keys, steps, strict=True):
-            if unread and step.seq == unread[-1]:
-                requests = _systems(work, unread[-_READ_AT_ONCE:])
-                del unread[-_READ_AT_ONCE:]
-            if step.seq in requests:
-                system, continues = requests[step.seq]
+            if first_seqs.get(key) == step.seq and (found := next(systems)):
+                system, continues = found
                 if system.strip():
                     known[key] = self._version_of(work.snapshot, agent, marked(system), step.started_at)
                 else:
@@ -161,10 +160,12 @@ class Prompts:
         return agents[agent]
 
 
-def _systems(work: Work, seqs: Sequence[int]) -> dict[int, tuple[str, bool]]:
-    """Each request's system prompt, and whether the provider holds its history."""
-    found = work.requests.of(work.snapshot, seqs)
-    return {sent.seq: (sent.request.system, bool(sent.request.continues)) for sent in found}
+def _systems(work: Work, seqs: Sequence[int]) -> Iterator[tuple[str, bool] | None]:
+    """In order, each request's system prompt and whether the provider holds its history, if it was kept."""
+    for start in range(0, len(seqs), _READ_AT_ONCE):
+        sent = work.requests.of(work.snapshot, some := seqs[start : start + _READ_AT_ONCE])
+        found = {it.seq: (it.request.system, bool(it.request.continues)) for it in sent}
+        yield from map(found.get, some)
 
 
 def _stored(snapshot: Transaction, agent: str) -> list[Version]:

@@ -48,11 +48,14 @@ class Runner:
             with database.read(_READ_SECONDS) as snapshot:
                 since_seq = int((time.time() - RECENT_SECONDS) * 1e9) if recent else 0
                 seqs = backlog.oldest(snapshot, self._limit, since_seq)
-                *found, is_taken = snapshot.execute(_STATE, [self._name])[0] if seqs else [False]
-                if not seqs or (yielding and is_taken):
+                if not seqs:
                     self._state = remembered
                     return False
-                state = tuple(found)
+                [(revision, edits, is_taken)] = snapshot.execute(_STATE, [self._name])
+                if yielding and is_taken:
+                    self._state = remembered
+                    return False
+                state = (revision, edits)
                 if state != remembered:
                     self._analysers, self._requests = self._make_analysers(), Requests()
                 changes = self._analyse(

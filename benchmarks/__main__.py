@@ -37,6 +37,7 @@ BENCHMARKS = {
     "first-steps": first_steps.first_steps,
     "disk": scale.disk,
     "large": large.large_disk,
+    "large-team": large.team_disk,
     "images": large.screenshots,
     "delays": delays.delays,
     "store": scale.store,

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import random
+import shutil
 import sysconfig
 import tempfile
 import time
@@ -18,12 +19,13 @@ from msgspec.json import encode
 from benchmarks.agent import Agent, Shape
 from benchmarks.client import TIMEOUT_S, BenchmarkError, Client
 from benchmarks.report import Figure
-from benchmarks.servers import Provider, Steptape
+from benchmarks.servers import Analysed, Provider, Steptape
 
 SOURCE_BYTES = 400_000
 SCREENSHOTS = 130
 SCREENSHOT_BYTES = 110_000
 MEMORY_MB = 300
+_STEPS = "SELECT count(*) FROM steps"
 
 
 @cache
@@ -57,17 +59,51 @@ class Browser(Agent):
 async def large_disk(provider: Provider) -> AsyncIterator[Figure]:
     """The data folder after 60, and 600, interleaved sessions that begin with 400 KB of source code."""
     for count in (60, 600):
-        sessions: list[Agent] = [Coder(seed) for seed in range(count)]
-        async with Steptape(provider) as proxy:
-            for _ in range(sessions[0].shape.steps):
-                await proxy.run(sessions, at_once=4, steps=1)
+        async with Analysed(provider) as proxy:
+            raw = await _code(proxy, count)
             proxy.stop()
             stored = sum(path.stat().st_size for path in proxy.data.rglob("*") if path.is_file())
-        raw = sum(agent.raw_bytes for agent in sessions)
-        measured = f"{stored / raw:.1%}: {stored / 1e6:.1f} MB of {raw / 1e6:,.0f} MB"
-        yield Figure(
-            f"Disk, {count} sessions of 400 KB", measured, "at most 5% of the raw bytes", stored <= raw / 20
-        )
+        yield _share(f"Disk, {count} sessions of 400 KB", stored, raw)
+
+
+async def team_disk(provider: Provider) -> AsyncIterator[Figure]:
+    """The same for the tables and indexes on PostgreSQL. It needs the `dev` extra."""
+    if not (shutil.which("initdb") and shutil.which("valkey-server")):
+        yield Figure("Disk on PostgreSQL", "not measured: initdb or valkey-server is not on PATH")
+        return
+    import psycopg
+
+    from tests.support.postgres import Postgres
+    from tests.support.valkey import Valkey
+
+    sql = (
+        "SELECT sum(pg_total_relation_size(oid)) FROM pg_class"
+        " WHERE relkind = 'r' AND relnamespace = 'internal'::regnamespace"
+    )
+    for count in (60, 600):
+        with tempfile.TemporaryDirectory() as scratch, Postgres() as server, Valkey(Path(scratch)) as valkey:
+            url = server.new_database()
+            team = f'[team]\ndatabase = "{url}"\nvalkey = "{valkey.url}"\n'
+            async with Unchecked(provider, config=team) as proxy:
+                raw = await _code(proxy, count)
+                if (await proxy.call("POST", "/api/sql", {"sql": _STEPS}))["rows"] != [[20 * count + 1]]:
+                    raise BenchmarkError("Not every step was stored.")
+            with psycopg.connect(url) as database:
+                stored = int(database.execute(sql).fetchall()[0][0])
+        yield _share(f"Disk on PostgreSQL, {count} sessions of 400 KB", stored, raw)
+
+
+async def _code(proxy: Steptape, count: int) -> int:
+    """Every session takes a step before any takes its next. Gives the raw bytes."""
+    sessions: list[Agent] = [Coder(seed) for seed in range(count)]
+    for _ in range(sessions[0].shape.steps):
+        await proxy.run(sessions, at_once=4, steps=1)
+    return sum(agent.raw_bytes for agent in sessions)
+
+
+def _share(name: str, stored: int, raw: int) -> Figure:
+    measured = f"{stored / raw:.1%}: {stored / 1e6:.1f} MB of {raw / 1e6:,.0f} MB"
+    return Figure(name, measured, "at most 5% of the raw bytes", stored <= raw / 20)
 
 
 async def fetch(proxy: Steptape, method: str, path: str, **arguments: Any) -> httpx.Response:
@@ -78,7 +114,7 @@ async def fetch(proxy: Steptape, method: str, path: str, **arguments: Any) -> ht
 async def screenshots(provider: Provider) -> AsyncIterator[Figure]:
     """Memory to export, import, replay, fork and diff 130 steps that each add a 110 KB screenshot."""
     with tempfile.TemporaryDirectory(prefix="steptape-benchmark-") as scratch:
-        async with Steptape(provider, recorded := Path(scratch)) as recorder:
+        async with Analysed(provider, recorded := Path(scratch)) as recorder:
             await recorder.run([agent := Browser()])
         session = str(agent.session)
         tape = b""
@@ -114,7 +150,7 @@ async def screenshots(provider: Provider) -> AsyncIterator[Figure]:
             yield Figure(name, measured, f"under {MEMORY_MB} MB more", grown < MEMORY_MB)
 
 
-class Unchecked(Steptape):
+class Unchecked(Analysed):
     def _check_stored(self) -> None:
         """It also stores sessions that no `Agent` recorded, so the benchmark checks the replies instead."""
 

@@ -1,5 +1,7 @@
 import codecs
 import json
+import random
+from contextlib import closing
 from functools import partial
 
 import pytest
@@ -7,7 +9,12 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 from msgspec import structs
 
-from steptape.tracer.errors import TapeError
+from steptape.proxy.replay.recording import Recording
+from steptape.tracer import step_list
+from steptape.tracer.diff import diff_sessions
+from steptape.tracer.errors import TapeError, TooLargeError
+from steptape.tracer.matching import Ignore
+from steptape.tracer.store.opening import open_store
 from steptape.tracer.tapes import MAX_FILE_BYTES, dump_tape, load_tape, syntax
 from tests.replay.records import SESSION, chat_run, step
 
@@ -197,3 +204,21 @@ def test_only_requests_may_repeat_a_gigabyte_and_only_in_a_tape_that_holds_its_s
     for tape in repeating(500), repeating(500, "response", real), repeating(2200, spelled=real * 4):
         with pytest.raises(TapeError, match=r"too large.*bytes of bodies"):
             syntax.read(tape)
+
+
+def test_what_keeps_part_of_each_step_refuses_steps_that_differ_by_too_much(monkeypatch, tmp_path):
+    def run(prompt_of):
+        texts = [random.Random(prompt_of(number)).randbytes(10_000).hex() for number in range(30)]
+        bodies = [json.dumps({"messages": [{"role": "system", "content": text}]}) for text in texts]
+        return [step(number, body.encode()) for number, body in enumerate(bodies)]
+
+    monkeypatch.setattr(step_list, "MAX_HELD_BYTES", 200_000)
+    with closing(open_store(tmp_path, None)) as store:
+        for read in (
+            store.insert_session,
+            lambda it: diff_sessions(it, it),
+            lambda it: Recording(it, Ignore()),
+        ):
+            assert read(run(lambda number: 0))
+            with pytest.raises(TooLargeError, match="without its repeats"):
+                read(run(lambda number: number))

@@ -18,7 +18,7 @@ from steptape.tracer.records import (
     SessionRecord,
     TrialRecord,
 )
-from steptape.tracer.store import chains
+from steptape.tracer.store import chains, duck
 from steptape.tracer.store.base import Progress, Spend, SpendScope, StoredLink
 from steptape.tracer.store.tables import COLUMNS
 from tests.support.records import alert, approval, call, delivery, exchange, result, step
@@ -199,6 +199,17 @@ def test_interleaved_sessions_take_a_twentieth_of_their_bytes(opened, tmp_path):
         raw += sum(len(s.exchange.body) for s in steps)
     store.close()
     assert sum(file.stat().st_size for file in tmp_path.rglob("*")) < raw / 20
+
+
+def test_closing_a_small_store_leaves_no_freed_blocks(opened, tmp_path, monkeypatch):
+    monkeypatch.setattr(duck, "_FREE_BYTES", 0)
+    steps = [*growing("a", 1, 2_000_000), *growing("b", 1, 2_000_000)]
+    for one in steps:
+        (store := opened(folder=tmp_path)).append(one)
+        store.close()
+    store = opened(folder=tmp_path)
+    assert store.select("SELECT sum(free_blocks) FROM pragma_database_size()").rows == [[0]]
+    assert [*store.steps("a", exchanges=True), *store.steps("b", exchanges=True)] == steps
 
 
 def test_a_session_is_inserted_once_and_whole(store):

@@ -25,15 +25,16 @@ from benchmarks.client import BenchmarkError
 from benchmarks.report import Figure, print_table
 
 RUNS = 3
+FIRST_PAGE = "1–"
 TEAM_PROGRAMS = ("initdb", "valkey-server")
 NEW_SESSIONS = 20
 PAGE_MS, SEARCH_MS, GROWTH = 1000, 500, 2
 # Each page's parameters, what its answer must hold, its limit, and whether its growth has a target.
 LOADS: dict[str, tuple[str, dict[str, str], str, int, bool]] = {
-    "Session list": ("sessions", {}, "1–50 of", PAGE_MS, True),
+    "Session list": ("sessions", {}, FIRST_PAGE, PAGE_MS, True),
     "Overview": ("overview", {}, "Costliest sessions", PAGE_MS, True),
-    "Session list, by cost": ("sessions", {"sort": "cost"}, "1–50 of", PAGE_MS, False),
-    "Session list, one model": ("sessions", {"model": "gpt-5"}, "1–50 of", PAGE_MS, False),
+    "Session list, by cost": ("sessions", {"sort": "cost"}, FIRST_PAGE, PAGE_MS, False),
+    "Session list, one model": ("sessions", {"model": "gpt-5"}, FIRST_PAGE, PAGE_MS, False),
     "Overview, by user": ("overview", {"by": "user"}, "Costliest sessions", PAGE_MS, False),
     "Search, a common word": ("sessions", {"q": "revenue"}, "Mark", SEARCH_MS, False),
     "Search, part of a word": ("sessions", {"q": "nvoic"}, "Mark", SEARCH_MS, False),

@@ -1,4 +1,5 @@
 import random
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -210,6 +211,18 @@ def test_closing_a_small_store_leaves_no_freed_blocks(opened, tmp_path, monkeypa
     store = opened(folder=tmp_path)
     assert store.select("SELECT sum(free_blocks) FROM pragma_database_size()").rows == [[0]]
     assert [*store.steps("a", exchanges=True), *store.steps("b", exchanges=True)] == steps
+
+
+def test_an_insert_lets_go_of_each_request_once_it_is_packed(opened):
+    body, holders = bytes(range(100)), []
+
+    def steps():
+        for number in range(10):
+            holders.append(sys.getrefcount(body))
+            yield step(str(number), exchange=exchange(body))
+
+    assert opened().insert_session(steps())
+    assert holders[-1] <= holders[0] + 1
 
 
 def test_a_session_is_inserted_once_and_whole(store):

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from filelock import BaseFileLock
+from msgspec.structs import replace
 
 from steptape.tracer.jsontext import whole_characters
 from steptape.tracer.records import (
@@ -49,6 +50,7 @@ from steptape.tracer.store.journal import Journal
 from steptape.tracer.store.selection import Selection
 from steptape.tracer.store.slow_work import SlowWork
 from steptape.tracer.store.starts import Starts
+from steptape.tracer.store.tables import tags_of
 from steptape.tracer.store.writer import Writer
 
 _T = TypeVar("_T")
@@ -220,9 +222,18 @@ class SqlStore:
         return self._read(reading.undelivered_alerts)
 
     def insert_session(self, records: Iterable[Record]) -> bool:
-        records = list(records)
-        batch, sessions = editing.pack_session(records, self._journal.stamp)
-        return self._edit(editing.insert_session, batch, sessions, adds=names.of_records(records))
+        outline: list[Record] = []
+
+        def noted(record: Record) -> Record:
+            """A session's exchanges may not fit in memory together."""
+            if isinstance(record, StepRecord):
+                outline.append(replace(record, tags=tags_of(record), exchange=None))
+            else:
+                outline.append(record)
+            return record
+
+        batch, sessions = editing.pack_session(map(noted, records), self._journal.stamp)
+        return self._edit(editing.insert_session, batch, sessions, adds=names.of_records(outline))
 
     def swap_fact(self, fact: FactRecord, expected: bytes | None, *records: Record) -> bool:
         batch, _ = editing.pack_session([fact, *records], self._journal.stamp)

@@ -30,7 +30,7 @@ class ValkeyFilter:
     def add(self, names: Iterable[str]) -> bool:
         if not (hashes := b"".join([_pack(*hashes_of(name)) for name in set(names)])):
             return True
-        if (loop := self.loop) is None or self._connection.problem:
+        if (loop := self.loop) is None or not loop.is_running() or self._connection.problem:
             return False
         try:
             asyncio.run_coroutine_threadsafe(self._run("add", BITS_A_NAME, hashes), loop).result(_WAIT_S)

@@ -1,17 +1,19 @@
+import asyncio
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Response
-from fastapi.responses import FileResponse
+from fastapi.responses import FileResponse, StreamingResponse
 
 from steptape.proxy.api.common import Admin, Body, TheServices, Viewer
 from steptape.tracer.jsontext import dumps_exact
 
 router = APIRouter(prefix="/api", tags=["Store"])
 
+_PIECE_BYTES = 2**18
 MEDIA_TYPES = {"parquet": "application/vnd.apache.parquet", "csv": "text/csv", "jsonl": "application/jsonl"}
 
 
@@ -46,7 +48,20 @@ def run_sql(_: Viewer, services: TheServices, body: Sql, _analysed: Analysed) ->
     for number, row in enumerate(answer.rows):
         parts += b"," if number else b"", dumps_exact(row)
     parts.append(b'],"truncated":true}' if answer.truncated else b"]}")
-    return Response(b"".join(parts), media_type="application/json")
+    length = {"content-length": str(sum(map(len, parts)))}
+    return StreamingResponse(_in_pieces(parts), headers=length, media_type="application/json")
+
+
+async def _in_pieces(parts: list[bytes]) -> AsyncIterator[bytes]:
+    """The event loop serves the streams between two pieces."""
+    piece = bytearray()
+    for part in parts:
+        piece += part
+        if len(piece) >= _PIECE_BYTES:
+            yield bytes(piece)
+            piece.clear()
+            await asyncio.sleep(0)
+    yield bytes(piece)
 
 
 @router.get("/views/{view}")

@@ -1,12 +1,15 @@
 """Moves sessions between the store and tapes."""
 
 import asyncio
+import ctypes
+import sys
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 from steptape.tracer.errors import NotFoundError, TapeError, UnreadableError
 from steptape.tracer.formats.credentials import credentials_in_body
@@ -18,6 +21,9 @@ from steptape.tracer.step_list import StepList
 from steptape.tracer.store.base import Store
 from steptape.tracer.tapes import Tape, dump_tape, load_tape
 
+_T = TypeVar("_T")
+_LARGE_BYTES = 2**20
+
 
 class Tapes:
     def __init__(self, store: Store, redactor: Masker) -> None:
@@ -26,13 +32,24 @@ class Tapes:
         """A large tape takes seconds and much memory, so further ones queue here and hold up nothing else."""
 
     async def export(self, session_id: str, *, mask: bool) -> bytes:
-        return await asyncio.wrap_future(
-            self._threads.submit(copy_context().run, self._export, session_id, mask)
-        )
+        data = await self._in_thread(self._export, session_id, mask)
+        await self._tidy_after(data)
+        return data
 
     async def load(self, data: bytes, owner: str | None) -> str:
         """Gives the id of the session that has the tape's content."""
-        return await asyncio.wrap_future(self._threads.submit(copy_context().run, self._load, data, owner))
+        session_id = await self._in_thread(self._load, data, owner)
+        await self._tidy_after(data)
+        return session_id
+
+    async def _in_thread(self, work: Callable[..., _T], *arguments: Any) -> _T:
+        return await asyncio.wrap_future(self._threads.submit(copy_context().run, work, *arguments))
+
+    async def _tidy_after(self, tape: bytes) -> None:
+        """glibc keeps what a thread has freed for that thread, and a large tape frees over 100 MB."""
+        is_worth_it = sys.platform == "linux" and len(tape) > _LARGE_BYTES
+        if is_worth_it and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+            await asyncio.to_thread(trim, 0)
 
     def _export(self, session_id: str, mask: bool) -> bytes:
         store, secrets = self._store, Redactor(SECRET_PATTERNS if mask else ())

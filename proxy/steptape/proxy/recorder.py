@@ -37,20 +37,30 @@ class Recorder:
         self.redactor = redactor
         self.observers: list[Callable[[Record], None]] = []
         """Each is called with every masked record, on the event loop, so it must be quick."""
+        self._long_steps: set[asyncio.Task[None]] = set()
 
     def record(self, *records: Record) -> None:
         with self._faults.survived("recording"):
             self._append(*map(self.redactor.record, records))
 
     async def record_step(self, step: Record) -> None:
-        """It may bring megabytes of new text."""
+        """It may bring megabytes of new text. It is stored even if the caller is cancelled meanwhile."""
         with self._faults.survived("recording"):
-            try:
-                masked = await without_delaying_others(self.redactor.record, step)
-            except asyncio.CancelledError:
-                self.record(step)
-                raise
-            self._append(masked)
+            if (masked := if_quick(self.redactor.record, step)) is not None:
+                self._append(masked)
+                return
+            self._long_steps.add(task := asyncio.create_task(self._record_long(step)))
+            task.add_done_callback(self._long_steps.discard)
+            await asyncio.shield(task)
+
+    async def finish(self) -> None:
+        """Before the store closes."""
+        while self._long_steps:
+            await asyncio.wait(self._long_steps)
+
+    async def _record_long(self, step: Record) -> None:
+        with self._faults.survived("recording"):
+            self._append(await _on_a_thread(self.redactor.record, step))
 
     def _append(self, *masked: Record) -> None:
         self._store.append(*masked)
@@ -77,6 +87,10 @@ async def without_delaying_others(mask: Callable[[_Given], _Masked], given: _Giv
     """At once if `mask` has little new text to read, and else from the start again, on a thread."""
     if (masked := if_quick(mask, given)) is not None:
         return masked
+    return await _on_a_thread(mask, given)
+
+
+async def _on_a_thread(mask: Callable[[_Given], _Masked], given: _Given) -> _Masked:
     return await asyncio.get_running_loop().run_in_executor(_MASKING, copy_context().run, mask, given)
 
 

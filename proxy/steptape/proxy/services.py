@@ -190,6 +190,7 @@ async def open_services(
             _do_chores(services, on_demand),
         ):
             stack.callback(asyncio.create_task(chore).cancel)
+        stack.push_async_callback(services.recorder.finish)
         await asyncio.gather(
             asyncio.wait([loading], timeout=_LOAD_WAIT_S), services.price_lists.wait_for_start()
         )

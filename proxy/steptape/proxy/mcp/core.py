@@ -18,7 +18,7 @@ from steptape.proxy.mcp.catalog import Catalog
 from steptape.proxy.mcp.tasks import Task, Tasks
 from steptape.proxy.pipeline.tool_calls import ToolCalls
 from steptape.proxy.replay.recording import Entry
-from steptape.proxy.transport.downstream import AppGoneError, Pause
+from steptape.proxy.transport.downstream import AppGoneError
 from steptape.proxy.transport.inbound import Inbound
 from steptape.proxy.values.tool_runs import JSON, Ending, ToolPlacement, ToolRun
 from steptape.tracer import jsontext
@@ -97,11 +97,13 @@ class Core:
             if self.is_guarded and (why := mcp.ambiguity(run.body)):
                 raise RefusalError("tool", _cannot_check(why))
             entry = await self.calls.replays.answer_tool_run(run, is_lookup=request.message.is_lookup)
-            if entry and not await self._needs_real_server(request):
-                return request, await self._replay(request, entry, pause)
-            if run.tool:
-                run = await self.calls.admit(run, run.tool, await self._catalog.declared(run), pause)
-            return request.with_run(replace(run, started_at=time.time())), None
+            if entry is None or await self._needs_real_server(request):
+                if run.tool:
+                    run = await self.calls.admit(run, run.tool, await self._catalog.declared(run), pause)
+                return request.with_run(replace(run, started_at=time.time())), None
+            if entry.step.status == "aborted":
+                for _ in range(round(entry.patience_s / _POLL_S)):
+                    await pause(_POLL_S)
         except RefusalError as refusal:
             return request, await self._refuse(request, refusal)
         except (AppGoneError, asyncio.CancelledError) as leaving:
@@ -109,6 +111,8 @@ class Core:
             if isinstance(leaving, asyncio.CancelledError):
                 raise
             return request, Response(200, JSON, mcp.error_for(request.message, CANCELLED))
+        # It is answered now, and is recorded as that even if the client leaves.
+        return request, await asyncio.shield(self._replay(request, entry))
 
     async def end(
         self, request: McpRequest, response: Response | None, latency_ms: float, problem: str | None = None
@@ -180,11 +184,8 @@ class Core:
             return False
         return request.message.method == mcp.INITIALIZE or replay.recording.by_conversation
 
-    async def _replay(self, request: McpRequest, entry: Entry, pause: Pause) -> Response:
+    async def _replay(self, request: McpRequest, entry: Entry) -> Response:
         recorded, step, message = entry.response, entry.step, request.message
-        if step.status == "aborted":
-            for _ in range(round(entry.patience_s / _POLL_S)):
-                await pause(_POLL_S)
         if mcp.read(recorded.body).is_response:
             response = Response(recorded.status, JSON, mcp.readdressed(recorded.body, message))
         else:

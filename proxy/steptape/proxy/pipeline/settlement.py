@@ -54,6 +54,10 @@ class Settlement:
             with self._faults.survived("pricing"):
                 if learned := await self._budgets.earlier_price(answered, charge):
                     charge = self._charges.by_earlier_replies(charge, answered, learned)
+        # An app that has left does not wait for the record before it tries again.
+        if charge.status in ("error", "aborted") and not judged.is_withheld:
+            with self._faults.survived("linking"):
+                await self._grouping.note_failure(answered)
         with self._faults.survived("recording"):
             record = step_records.record_of(judged, charge, app_side)
             await next_stage()
@@ -70,9 +74,7 @@ class Settlement:
                 await self._adopt_side_calls(answered)
         with self._faults.survived("linking"):
             await self._prepare_for_next(judged, entry)
-            if charge.status in ("error", "aborted") and not judged.is_withheld:
-                await self._grouping.note_failure(answered)
-            elif answered.placed.place.is_loose and charge.status == "ok":
+            if answered.placed.place.is_loose and charge.status == "ok":
                 await self._grouping.note_side_call(answered, charge.spend)
         return Settled(judged, entry)
 

@@ -43,7 +43,7 @@ class Memory(Generic[_Found]):
     """Two generations: the older goes when the newer is full. Threads may share it."""
 
     def __init__(self) -> None:
-        self._seed = int.from_bytes(os.urandom(7))  # So that nobody can make two texts with one digest.
+        self._seed = int.from_bytes(os.urandom(7))  # So that a sender cannot know a text's digest.
         self._newer: dict[int, _Found] = {}
         self._older: dict[int, _Found] = {}
         self._bytes = 0

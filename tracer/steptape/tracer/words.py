@@ -1,12 +1,17 @@
 """Cutting a text into the words that search indexes. Any part of the text is made of parts of them."""
 
+import json
 import re
 from operator import add
 
-from steptape.tracer.jsontext import unescaped, whole_characters
+from steptape.tracer.jsontext import whole_characters
 
 # Thai, Lao, Myanmar, Khmer, Chinese, Japanese and Korean, in which a run of letters can be a sentence.
 _UNSPACED = re.compile("([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\ud7ff\uf900-\uffef]+)")
+# Search finds any character beyond ASCII by its escape in JSON, printable or not.
+_ESCAPES = re.compile(r"(?:\\u(?!00[0-7])[0-9a-fA-F]{4})+")
+# The dotless i and the micro sign match their capitals, which are indexed as other letters.
+_SHARING_A_CAPITAL = re.compile("[\u0131\u00b5]")
 # Lowers the letters of ASCII, and makes a space of all else in it but digits and the underscore.
 _FOLDING = bytes(
     code if code > 127 else ord(chr(code).lower() if re.match(r"\w", chr(code)) else " ")
@@ -16,7 +21,9 @@ _FOLDING = bytes(
 
 def folded(text: str) -> str:
     """With a space for each sign of ASCII, which leaves runs of letters. Only this is done for every byte."""
-    return (unescaped(text) if "\\u" in text else text).encode().translate(_FOLDING).decode()
+    if "\\u" in text:
+        text = _ESCAPES.sub(lambda found: whole_characters(json.loads(f'"{found[0]}"')), text)
+    return text.encode().translate(_FOLDING).decode()
 
 
 def words_of(run: str) -> set[str]:
@@ -35,7 +42,8 @@ def pieces_of(term: str) -> tuple[list[str], bool]:
     Also says whether the reverse is true.
     """
     term = whole_characters(term)
-    found = {word.strip(" ") for run in folded(term).split(" ") for word in words_of(run)}
+    runs = _SHARING_A_CAPITAL.sub(" ", folded(term)).split(" ")
+    found = {word.strip(" ") for run in runs for word in words_of(run)}
     pieces = [piece for piece in found if not any(piece != other and piece in other for other in found)]
     return sorted(pieces, key=lambda piece: (-len(piece), piece)), pieces == [_lower(term)]
 

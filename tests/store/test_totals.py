@@ -1,5 +1,6 @@
 """The totals and the word index give what the steps themselves do, whatever has changed the steps."""
 
+import json
 import random
 import time
 from collections import defaultdict
@@ -11,6 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 from steptape.tracer.conversation import Usage
+from steptape.tracer.errors import UnavailableError
 from steptape.tracer.pricing import Pricer
 from steptape.tracer.records import (
     AdoptionRecord,
@@ -20,7 +22,7 @@ from steptape.tracer.records import (
     ScoreRecord,
     SessionRecord,
 )
-from steptape.tracer.store import stops, upkeep, word_index
+from steptape.tracer.store import schema, stops, upkeep, word_index
 from steptape.tracer.store.analysis.cache import CacheLosses
 from steptape.tracer.store.analysis.prompts import Prompts
 from steptape.tracer.store.database import NOW, timestamp
@@ -28,6 +30,7 @@ from steptape.tracer.store.migrate import migrate
 from steptape.tracer.store.reports import cache, scores, sessions, usage, word_lookup
 from steptape.tracer.store.reports.fetching import Period
 from steptape.tracer.store.reports.sessions import AtLeast, SessionQuery
+from steptape.tracer.store.totals import sessions as session_totals
 from tests.analysis.test_cache_losses import HISTORY, clock, sent
 from tests.support.analysis import analyse
 from tests.support.records import call, result, rows, start, step
@@ -206,6 +209,19 @@ def test_every_change_reaches_the_totals_and_the_index(store, opened):
     check(copy, "1word")
 
 
+def test_a_deleted_session_leaves_nothing_where_its_side_call_first_counted(store):
+    side_call = model_step("a", 0, kind="other", step_index=None, agent_id=None)
+    others = model_step("b", 0, kind="other", step_index=None, agent_id=None)
+    store.append(replace(side_call, session_id=LOOSE), replace(others, session_id=LOOSE), model_step("a", 1))
+    catch_up(store)
+    store.append(AdoptionRecord(step_id="a0", from_session_id=LOOSE, session_id="a", turn_index=0))
+    store.delete_session("a")
+    left = stored_text(store)
+    assert not [text for text in ("Task a", "user-of-a", "a0word") if text in left]
+    catch_up(store)
+    assert store.select("SELECT session_id, query FROM internal.kept_totals").rows == [[LOOSE, "Task b"]]
+
+
 def test_two_proxies_write_one_session_while_both_keep_its_totals(postgres, opened):
     url = postgres.new_database()
     stores = [opened(url), opened(url)]
@@ -248,6 +264,28 @@ def test_a_store_brings_its_totals_up_to_date_by_itself(opened, monkeypatch):
     wait_for(lambda: store.select(f"{sql} WHERE split_by = ''").rows == [[2], [2]])
 
 
+def test_an_upgrade_adds_up_a_few_sessions_at_a_time_and_outlasts_a_failure(store, monkeypatch):
+    store.append(*[model_step(session, index) for index in range(1, 3) for session in "abcde"])
+    database, add_up = store.caught_up(), session_totals._add_up
+    with database.write() as transaction:
+        transaction.execute("UPDATE internal.store SET views = 'older'")
+
+    def short_of_memory(transaction, dialect, session_ids):
+        if "c" in session_ids:
+            raise UnavailableError("Out of memory")
+        add_up(transaction, dialect, session_ids)
+
+    monkeypatch.setattr(session_totals, "SESSIONS_AT_ONCE", 2)
+    monkeypatch.setattr(session_totals, "_add_up", short_of_memory)
+    schema.prepare(database)
+    kept = "SELECT session_id, steps FROM internal.kept_totals ORDER BY 1"
+    assert store.select(kept).rows == [["a", 2], ["b", 2]]
+    check(store, "c1word")
+    monkeypatch.setattr(session_totals, "_add_up", add_up)
+    session_totals.update(database)
+    assert store.select(kept).rows == [[session, 2] for session in "abcde"]
+
+
 def test_percentiles_are_close_to_the_true_ones(store, monkeypatch):
     chance = random.Random(0)
     latencies = [chance.lognormvariate(7, 1) for _ in range(600)]
@@ -266,7 +304,7 @@ TEXTS = {
     "b": '{"city": "\\u041c\\u043e\\u0441\\u043a\\u0432\\u0430", "sky": "\\u6674\\u5929"}',
     "c": "今天北京天气很好, said ΟΔΥΣΣΕΑΣ",
     "d": "no column, such as get_weather(ada@example.com) 天 气",
-    "e": "Error: no such column -> 京天",
+    "e": "Error: no such column -> 京天 Işık " + json.dumps("上海\u3000下雨 Санкт\u00a0Петербург"),
 }
 SEARCHES = {
     "refund": "a",
@@ -284,6 +322,9 @@ SEARCHES = {
     "ada@example.com": "d",
     "t_wea": "d",
     "->": "e",
+    "下雨": "e",
+    "петербург": "e",
+    "ışık": "e",
     "nowhere": "",
 }
 

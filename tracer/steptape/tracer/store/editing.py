@@ -10,6 +10,7 @@ from steptape.tracer.store.chains import Packer
 from steptape.tracer.store.database import Transaction, among_texts, delete_rows, placeholders
 from steptape.tracer.store.tables import COLUMNS, Batch, decode_record, encode_record, session_of
 from steptape.tracer.store.totals import hours
+from steptape.tracer.store.totals import sessions as session_totals
 
 _TABLES = (*COLUMNS, "starts")
 
@@ -58,6 +59,7 @@ def delete_sessions(transaction: Transaction, ids: Sequence[str], tables: Iterab
     word_index.forget_steps(transaction, *among_texts("session_id", ids))
     changes.note_hours(transaction, *among_texts("session_id", ids))
     hours.forget_noted(transaction)
+    session_totals.forget_noted(transaction)
     for table in (*tables, "session_totals", "changes"):
         delete_rows(transaction, table, ids)
     derived.forget(transaction, ids)

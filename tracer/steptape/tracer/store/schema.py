@@ -12,19 +12,12 @@ from itertools import pairwise
 from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
-from steptape.tracer.errors import ConfigError
+from steptape.tracer.errors import ConfigError, SteptapeError
 from steptape.tracer.records import new_id
 from steptape.tracer.store import backlog, changes
 from steptape.tracer.store.base import Dialect
 from steptape.tracer.store.chains import decode_exchange, unpack
-from steptape.tracer.store.database import (
-    Database,
-    RejectedError,
-    Transaction,
-    placeholders,
-    storable,
-    text_list,
-)
+from steptape.tracer.store.database import Database, Transaction, placeholders, storable, text_list
 from steptape.tracer.store.old_costs import source_of
 from steptape.tracer.store.stops import IS_STOP
 from steptape.tracer.store.tables import decode_record, header_tags
@@ -270,7 +263,7 @@ def prepare(database: Database) -> None:
             _upgrade(transaction, database.dialect, installed[0])
             transaction.execute(views)
             transaction.execute("UPDATE internal.store SET version = ?, views = ?", wanted)
-    with suppress(RejectedError):  # `Upkeep` then tries again, and reports it.
+    with suppress(SteptapeError):  # The store is whole without the totals, and `Upkeep` tries again.
         sessions.update(database)
 
 

@@ -4,7 +4,6 @@ Every join and grouping includes `session_id`, so that a filter on it reaches ea
 """
 
 import re
-from collections.abc import Mapping
 
 from steptape.tracer.scores import EXPERIMENT
 from steptape.tracer.store import stops
@@ -53,8 +52,9 @@ def in_production(session_id: str) -> str:
     )
 
 
-def _views(dialect: Dialect) -> dict[str, str]:
-    parts = {
+def _parts(dialect: Dialect) -> dict[str, str]:
+    """The views that the others are built on."""
+    return {
         "internal.last_releases": _latest("releases", "step_id"),
         "internal.last_agent_names": _latest("agent_names", "agent_id"),
         "internal.last_deliveries": _latest("deliveries", "alert_id, target"),
@@ -68,10 +68,13 @@ def _views(dialect: Dialect) -> dict[str, str]:
         "internal.stops": stops.view(dialect),
         "internal.session_scores": session_scores("true"),
     }
+
+
+def _views(dialect: Dialect) -> dict[str, str]:
     return {
-        **parts,
+        **_parts(dialect),
         "internal.changed_sessions": _CHANGED_SESSIONS,
-        "internal.fresh_totals": _fresh_totals(dialect, parts),
+        "internal.fresh_totals": fresh_totals(dialect, "true"),
         "internal.kept_totals": _KEPT_TOTALS,
         "internal.totals": "SELECT * FROM internal.kept_totals UNION ALL SELECT * FROM internal.fresh_totals",
         **derived.VIEWS,
@@ -278,17 +281,18 @@ WHERE NOT EXISTS (SELECT 1 FROM internal.changed_sessions c WHERE c.session_id =
 """
 _LOWEST_SEQ = """
 SELECT min(seq) AS seq FROM (
-    SELECT seq FROM internal.changes
+    SELECT seq FROM internal.changes SEMI JOIN changed USING (session_id)
     UNION ALL SELECT first_seq FROM internal.session_totals SEMI JOIN changed USING (session_id)
 )
 """
 
 
-def _fresh_totals(dialect: Dialect, views: Mapping[str, str]) -> str:
-    """The rows of `session_totals` for the sessions that have changed, from those sessions' records.
+def fresh_totals(dialect: Dialect, where: str) -> str:
+    """The rows of `session_totals` for the changed sessions that meet a condition, from their records.
 
     A replay, and a session with a call under way, are listed before their first step.
     """
+    views = _parts(dialect)
 
     def narrowed(name: re.Match[str]) -> str:
         if name[0] in views:
@@ -306,7 +310,7 @@ def _fresh_totals(dialect: Dialect, views: Mapping[str, str]) -> str:
     lowest = f", lowest AS ({_LOWEST_SEQ})" if dialect.name == "duckdb" else ""
     early = "least(l.replay_at, u.started_at)"
     return f"""
-    WITH changed AS (SELECT * FROM internal.changed_sessions){lowest}
+    WITH changed AS (SELECT * FROM internal.changed_sessions WHERE {where}){lowest}
     SELECT c.session_id, least(f.first_seq, l.first_seq) AS first_seq,
         f.listed IS TRUE OR l.replay_of IS NOT NULL OR u.session_id IS NOT NULL AS is_listed,
         u.session_id IS NOT NULL AS is_under_way, f.listed IS TRUE AS has_calls,

@@ -1,31 +1,58 @@
-"""Each session's totals. The view `internal.fresh_totals` says what they are."""
+"""Each session's totals. `views.fresh_totals` says what they are."""
 
 from steptape.tracer.store import changes
-from steptape.tracer.store.database import Database
+from steptape.tracer.store.base import Dialect
+from steptape.tracer.store.database import Database, Row, Transaction, among_texts
+from steptape.tracer.store.views import fresh_totals
 
+SESSIONS_AT_ONCE = 10_000
+"""After an upgrade or a copy all are noted. This bounds the memory, and how long other writes wait."""
 _IDLE = """
-session_id IS NOT NULL
-    AND NOT EXISTS (SELECT 1 FROM internal.live_starts u WHERE u.session_id = changes.session_id)
-"""
-_OUTDATED = "internal.session_totals WHERE session_id IN (SELECT session_id FROM internal.changes)"
-# The rows that go tell the view how far back each session's steps lie, so that is noted first.
-_UPDATE = f"""
-INSERT INTO internal.changes (session_id, seq) SELECT session_id, first_seq FROM {_OUTDATED};
-DELETE FROM {_OUTDATED};
-INSERT INTO internal.session_totals
-SELECT * FROM internal.fresh_totals WHERE NOT is_under_way ORDER BY started_at;
-DELETE FROM internal.changes WHERE {_IDLE}
+internal.changes c WHERE session_id IS NOT NULL
+    AND NOT EXISTS (SELECT 1 FROM internal.live_starts u WHERE u.session_id = c.session_id)
 """
 
 
 def update(database: Database) -> None:
     """A session with a call under way stays noted, as that call may never be stored."""
+    oldest = f"SELECT session_id FROM {_IDLE} GROUP BY 1 ORDER BY min(seq) LIMIT {SESSIONS_AT_ONCE}"
+    while _is_due(database):
+        with database.write(alone=True) as transaction:
+            session_ids = [session_id for (session_id,) in transaction.execute(oldest)]
+            _add_up(transaction, database.dialect, session_ids)
+            if len(session_ids) < SESSIONS_AT_ONCE:
+                _merge_notes(transaction)
+                return
+
+
+def _is_due(database: Database) -> bool:
     with database.read() as snapshot:
-        if not snapshot.execute(f"SELECT 1 FROM internal.changes WHERE {_IDLE} LIMIT 1"):
-            return
-    with database.write(alone=True) as transaction:
-        transaction.execute(_UPDATE)
-        # Each batch of records has noted its sessions and hours again.
-        left = transaction.execute("DELETE FROM internal.changes RETURNING session_id, seq, hour")
-        sessions = sorted([(seq, one) for one, seq, _ in left if one is not None], reverse=True)
-        changes.note(transaction, {one: seq for seq, one in sessions}, {hour for *_, hour in left} - {None})
+        return bool(snapshot.execute(f"SELECT 1 FROM {_IDLE} LIMIT 1"))
+
+
+def _add_up(transaction: Transaction, dialect: Dialect, session_ids: list[str]) -> None:
+    among, parameters = among_texts("session_id", session_ids)
+    _forget(transaction, among, parameters)
+    fresh = fresh_totals(dialect, among)
+    transaction.execute(f"INSERT INTO internal.session_totals {fresh} ORDER BY started_at", parameters)
+    transaction.execute(f"DELETE FROM internal.changes WHERE {among}", parameters)
+
+
+def forget_noted(transaction: Transaction) -> None:
+    """Their rows may hold the query of a call that has since moved to a session that is being deleted."""
+    _forget(transaction, "session_id IN (SELECT session_id FROM internal.changes)")
+
+
+def _forget(transaction: Transaction, where: str, parameters: Row = ()) -> None:
+    """The rows that go say how far back each session's steps lie, so that is noted first."""
+    rows = f"internal.session_totals WHERE {where}"
+    note = f"INSERT INTO internal.changes (session_id, seq) SELECT session_id, first_seq FROM {rows}"
+    transaction.execute(note, parameters)
+    transaction.execute(f"DELETE FROM {rows}", parameters)
+
+
+def _merge_notes(transaction: Transaction) -> None:
+    """Each batch of records has noted its sessions and hours again."""
+    left = transaction.execute("DELETE FROM internal.changes RETURNING session_id, seq, hour")
+    sessions = sorted([(seq, one) for one, seq, _ in left if one is not None], reverse=True)
+    changes.note(transaction, {one: seq for seq, one in sessions}, {hour for *_, hour in left} - {None})

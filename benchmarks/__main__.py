@@ -57,11 +57,15 @@ async def measure(name: str, options: argparse.Namespace) -> list[Figure]:
     if name == "grouping":  # It has providers of its own, and takes as long as its options ask.
         return [figure async for figure in grouping.grouping(options)]
     async with asyncio.timeout(TIME_LIMIT_S), Provider() as provider:
-        return [figure async for figure in BENCHMARKS[name](provider)]
+        figures = []
+        async for figure in BENCHMARKS[name](provider):
+            print(f"  {figure.name}: {figure.measured}", file=sys.stderr)
+            figures.append(figure)
+        return figures
 
 
 def main() -> int:
-    listing = "\n".join(f"  {name:10} {run.__doc__}" for name, run in BENCHMARKS.items())
+    listing = "\n".join(f"  {name:12} {run.__doc__}" for name, run in BENCHMARKS.items())
     parser = argparse.ArgumentParser(
         description=__doc__, epilog=f"benchmarks:\n{listing}", formatter_class=argparse.RawTextHelpFormatter
     )

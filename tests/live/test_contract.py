@@ -196,3 +196,9 @@ async def test_an_unread_meter_grants_only_when_told_to_and_is_corrected_once(li
     for ledger, steps in ((live.ledger, 3), (other.ledger, 4), (live.ledger, 2)):
         await ledger.correct("meter", 100.5, Spend(steps, 0, 0.0))
     assert await other.ledger.read("meter") == Balance(Spend(5, 0, 0.0), Spend())
+
+
+async def test_one_odd_key_fails_no_other_call(live):
+    table = live.table(NUMBERS)
+    await asyncio.gather(table.put("half \ud83d", 1), table.put("whole", 2))
+    assert await table.get_many(["half \ud83d", "whole"]) == [1, 2]

@@ -190,3 +190,12 @@ async def test_a_bad_url_or_password_is_named_but_not_quoted(connect, standalone
     problem = await (await connect(standalone.url.replace(PASSWORD, "wrong-secret"))).problem()
     assert "password" in problem
     assert "wrong-secret" not in problem
+
+
+async def test_a_burst_of_calls_opens_few_connections_to_a_cluster(connect, cluster):
+    def opened():
+        return sum(node.client.info("stats")["total_connections_received"] for node in cluster.nodes)
+
+    table, before = (await connect(cluster.url)).table(STRICT), opened()
+    assert await asyncio.gather(*[table.get("absent") for _ in range(300)]) == [None] * 300
+    assert opened() - before < 100

@@ -29,6 +29,7 @@ _OPTIONS: dict[str, Any] = {
     "socket_keepalive": True,
     "lib_name": None,
     "lib_version": None,
+    "encoding_errors": "surrogatepass",  # Or one odd key would fail all the calls of its round trip.
 }
 
 
@@ -57,10 +58,15 @@ class Connection:
         """Each call under way, oldest first, with the tick at which it began."""
 
     async def call(self, command: Command) -> Any:
-        return (await self._join_batch([command]))[0]
+        return (await self.call_all([command]))[0]
 
     async def call_all(self, commands: Sequence[Command]) -> list[Any]:
-        return await self._join_batch(commands)
+        self._check()
+        if not isinstance(self._client, ValkeyCluster):
+            return await self._join_batch(commands)
+        async with self._room:  # Each command takes a connection, so a batch would only evade this limit.
+            self._check()
+            return await self.send(commands)
 
     async def send(self, commands: Sequence[Command]) -> list[Any]:
         """In one round trip, and past the breaker."""
@@ -110,7 +116,6 @@ class Connection:
 
     async def _join_batch(self, commands: Sequence[Command]) -> list[Any]:
         """The calls that all requests make in one turn of the event loop share a round trip."""
-        self._check()
         if self._batch is None:
             self._batch = (queued := list[Command]()), asyncio.create_task(self._send_batch(queued))
         queued, sending = self._batch

@@ -1,6 +1,7 @@
 """Tables, stacks and counters as Valkey's strings and lists."""
 
 from collections.abc import Callable, Sequence
+from types import GenericAlias
 from typing import Generic
 
 import msgspec
@@ -14,6 +15,11 @@ _PUSH = """
 redis.call('LPUSH', KEYS[1], ARGV[1])
 redis.call('LTRIM', KEYS[1], 0, ARGV[2] - 1)
 redis.call('PEXPIRE', KEYS[1], ARGV[3])
+"""
+# As one MessagePack array, since the client takes far longer over a reply of many parts.
+_ITEMS = """
+local values = redis.call('LRANGE', KEYS[1], 0, ARGV[1] - 1)
+return struct.pack('>BI4', 0xdd, #values) .. table.concat(values)
 """
 _NEXT = """
 local value = redis.call('GET', KEYS[1])
@@ -108,6 +114,9 @@ class ValkeyStacks(_Keys[T]):
     ) -> None:
         super().__init__(connection, outage, namespace)
         self._depth = depth
+        self._decode_all: Callable[[bytes], list[T]] = msgspec.msgpack.Decoder(
+            GenericAlias(list, namespace.value_type)
+        ).decode
 
     async def push(self, keys: Sequence[str], value: T) -> None:
         encoded = _encode(value)
@@ -130,10 +139,10 @@ class ValkeyStacks(_Keys[T]):
 
     async def items(self, key: str, limit: int | None = None) -> Sequence[T]:
         try:
-            values = await self._connection.call(("LRANGE", self._name(key), 0, (limit or 0) - 1))
+            values = await self._connection.call(script(_ITEMS, self._name(key), limit or 0))
         except UnavailableError as error:
             return await self._stand_in(error).items(key, limit)
-        return [self._decode(value) for value in values]
+        return self._decode_all(values)
 
     async def remove(self, key: str, values: Sequence[T]) -> None:
         name = self._name(key)

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from steptape.proxy.live.valkey import bound, state
+from steptape.proxy.live.valkey.bound import LEAST_AGE_S
 from tests.support import Raw, Say, wait_for, weather
 from tests.team.traffic import ASK, EMAIL, is_healthy, send_email, without
 
@@ -152,3 +153,40 @@ def test_what_is_only_in_a_journal_stays_until_it_is_stored(start_proxy, team, p
     proxy.start()
     wait_for(lambda: set(kept(valkey)) == {"links"})
     assert agent.ask("Back again.").status == 402
+
+
+def test_a_deleted_session_stays_deleted(start_proxy, team, valkey):
+    proxy = start_proxy(team + NOTHING)
+    recorded = proxy.agent()
+    session = recorded.ask("One.").session
+    recorded.ask("Two.")
+    replaying = proxy.agent()
+    replaying.url += "/r/" + proxy.api.call("POST", "/api/replays", {"session": session})["id"]
+    assert replaying.ask("One.").status == 200
+    proxy.api.call("DELETE", f"/api/sessions/{session}")
+    age(valkey, 3600)
+    wait_for(lambda: set(kept(valkey)) <= {"session"})
+    wait_for_turns(valkey)
+    assert "has been deleted" in replaying.ask("Two.").response.text
+
+
+def test_an_upstreams_password_stays(start_proxy, team, valkey, provider):
+    """The store has it masked."""
+    proxy = start_proxy(team + NOTHING)
+    url = provider.url.replace("//", "//ada:open-sesame@")
+    session = proxy.api.call("POST", "/api/sessions", {"upstreams": {"openai": url}})["id"]
+    wait_for(lambda: not kept(valkey)["indexes"])
+    wait_for_turns(valkey)
+    assert b"open-sesame" in (valkey.client.get(f"steptape:session:{session}") or b"")
+
+
+def test_a_reply_is_found_though_an_example_like_it_was_not(start_proxy, team, valkey):
+    proxy = start_proxy(team + NOTHING)
+    example, agent = proxy.agent(), proxy.agent()
+    example.history += [{"role": "user", "content": "One."}, {"role": "assistant", "content": "Hello."}]
+    example.ask("Two.")
+    session = agent.ask("One.").session
+    [miss] = valkey.client.keys("steptape:not-stored:*")
+    valkey.client.pexpire(miss, valkey.client.pttl(miss) - LEAST_AGE_S * 1000)  # As no key goes sooner.
+    wait_for(lambda: not kept(valkey)["filed"])
+    assert agent.ask("Two.").session == session

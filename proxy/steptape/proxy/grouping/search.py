@@ -19,7 +19,8 @@ from steptape.tracer.errors import UnavailableError
 from steptape.tracer.hashing import short_hash
 
 # A few-shot prompt misses on every request, and should not cost a query each time.
-_NOT_STORED = KeyNamespace("not-stored", bool, 600)
+# A miss must expire before Valkey may drop a later reply that it would hide.
+_NOT_STORED = KeyNamespace("not-stored", bool, 60)
 
 
 class Found(Struct, frozen=True):

@@ -23,6 +23,8 @@ class Droppable(Struct, frozen=True):
     """The namespace whose key of the same name is dropped with it, or not at all."""
     alone_s: float = 0
     """How long it stays in any case while it has no partner."""
+    unless_it_has: tuple[str, ...] = ()
+    """A table's value stays if its encoding has one of these fields, of which the store has no true copy."""
 
 
 class KeyNamespace(Struct, Generic[T], frozen=True):

@@ -32,7 +32,10 @@ from steptape.tracer.records import FactRecord, SessionRecord, new_id
 from steptape.tracer.store import stops
 from steptape.tracer.store.base import Progress
 
-_STATES = KeyNamespace("session", SessionState, DAY_S, droppable=Droppable())
+# The store keeps no generation of a deleted session, and masks the passwords in upstreams' URLs.
+_STATES = KeyNamespace(
+    "session", SessionState, DAY_S, droppable=Droppable(unless_it_has=("generation", "upstreams"))
+)
 _LABELLED = KeyNamespace("labelled", bool, DAY_S, droppable=Droppable())
 _DETACHED = KeyNamespace("detached", str, DAY_S)
 _UNRESTRICTED = SessionState()

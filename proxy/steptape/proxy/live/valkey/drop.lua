@@ -16,6 +16,9 @@ end
 local function age_if_stored(key, rule)
   local left_ms = redis.call('PTTL', key)
   if left_ms < 0 then return nil end
+  for _, field in ipairs(rule.unless_it_has) do
+    if string.find(redis.call('GET', key), field, 1, true) then return nil end
+  end
   local age = rule.ttl_s - left_ms / 1000
   local first = rule.is_total and math.huge or age
   if rule.is_meter then

@@ -2,6 +2,7 @@ import random
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from msgspec.structs import replace
@@ -211,6 +212,29 @@ def test_closing_a_small_store_leaves_no_freed_blocks(opened, tmp_path, monkeypa
     store = opened(folder=tmp_path)
     assert store.select("SELECT sum(free_blocks) FROM pragma_database_size()").rows == [[0]]
     assert [*store.steps("a", exchanges=True), *store.steps("b", exchanges=True)] == steps
+
+
+def test_a_write_while_a_store_closes_is_refused_or_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(duck, "_FREE_BYTES", -1)
+    database, writes = duck.DuckDatabase(tmp_path / "db"), []
+
+    def write(sql):
+        with database.write() as transaction:
+            transaction.execute(sql)
+
+    def write_after_the_copy(predicate, seconds):
+        if seconds == duck._SWAP_SECONDS:
+            writes.append(pool.submit(write, "INSERT INTO late VALUES (1)"))
+            wait_for(writes[0].done, 0.3)
+        return wait_for(predicate, seconds)
+
+    write("CREATE TABLE late (n INTEGER)")
+    wait_for = database._state.wait_for
+    monkeypatch.setattr(database._state, "wait_for", write_after_the_copy)
+    with ThreadPoolExecutor(1) as pool:
+        database.close()
+    with closing(duck.DuckDatabase(tmp_path / "db")) as again, again.read() as transaction:
+        assert transaction.execute("SELECT n FROM late") == ([] if writes[0].exception() else [(1,)])
 
 
 def test_an_insert_lets_go_of_each_request_once_it_is_packed(opened):

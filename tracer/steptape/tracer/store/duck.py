@@ -177,14 +177,21 @@ class DuckDatabase:
             logger.warning("The space of deleted rows will be freed later: %s", error)
 
     def close(self) -> None:
-        with suppress(SteptapeError, OSError):
-            # Each short run would otherwise leave a megabyte of nearly empty blocks.
-            if self._root and not self._writing.locked() and self._path.stat().st_size <= REWRITE_BYTES:
-                self._vacuum(tasks=100)
-                if self._free_bytes() > _FREE_BYTES:  # Merging the rows has left their old blocks behind.
-                    self._rewrite()
+        if self._root and self._writing.acquire(blocking=False):
+            try:
+                with suppress(SteptapeError, OSError):
+                    self._compact()
+            finally:
+                self._writing.release()
         self._closed = True
         self._disconnect(self._root)
+
+    def _compact(self) -> None:
+        """Each short run would otherwise leave a megabyte of nearly empty blocks."""
+        if self._path.stat().st_size <= REWRITE_BYTES:
+            self._vacuum(tasks=100)
+            if self._free_bytes() > _FREE_BYTES:  # Merging the rows has left their old blocks behind.
+                self._rewrite()
 
     def _free_bytes(self) -> int:
         with self._cursor() as cursor:
@@ -202,7 +209,7 @@ class DuckDatabase:
                 cursor.execute("SET max_vacuum_tasks = 0")
 
     def _rewrite(self) -> bool:
-        """False if a long read began meanwhile."""
+        """Hold `_writing`, or a write after the copy is lost. False if a long read began meanwhile."""
         try:
             with self._cursor() as cursor:
                 cursor.execute(_attach(self._rewritten, "rewritten"))

@@ -34,6 +34,7 @@ def store(shared_store):
         ),
         ("SELECT max(n) FROM generate_series(1, 4) AS t(n)", 4),
         ("SELECT row_number() OVER (ORDER BY id) || upper(kind) FROM steps", "1MODEL"),
+        ("SELECT lpad('7', '3', '0') || repeat('!', '2')", "007!!"),
         ("SELECT 1.5", 1.5),
         ("SELECT 'NaN'::float8", None),
         ("SELECT INTERVAL '90 seconds'", 90),
@@ -157,6 +158,11 @@ def test_duckdb_refuses_what_would_fill_the_proxys_memory(opened, monkeypatch):
         f"SELECT range(1, 3), rpad('x', 2, 'y'), len(range({day}, {next_day}, INTERVAL 1 HOUR)), [1]::INT[1]"
     )
     assert store.query(f"{small} FROM range(20000) LIMIT 1").rows == [[[1, 2], "xy", 24, [1]]]
+    for ends in (f"{day}, '2026-01-02'", f"'2026-01-01', {next_day}"):
+        hours = f"SELECT len(generate_series({ends.replace('DATE', 'TIMESTAMP')}, '1 hour'))"
+        assert store.query(hours).rows == [[25]]
+        with pytest.raises(InputError, match="at most 10,000 items"):
+            store.query(hours.replace("hour", "second"))
     assert store.query("DESCRIBE steps; -- why?").rows[0][:2] == ["id", "VARCHAR"]
     monkeypatch.setattr(sandbox, "QUERY_BYTES", 32 * 2**20)
     with pytest.raises(InputError, match="needs over 32 MB of memory"):

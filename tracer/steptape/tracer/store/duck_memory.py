@@ -18,32 +18,35 @@ _MAX_TEXT = 100_000
 _MAX_ITEMS = 10_000
 
 
-def _within(size: str, argument: str, limit: int, unit: str) -> str:
+def _within(size: str, argument: str, like: str, limit: int, unit: str) -> str:
+    """An argument that is a literal, such as '3', takes its type from `like`."""
     message = f"A query can make a value of at most {limit:,} {unit} with repeat, range, lpad or the like."
-    return f"CASE WHEN {size} > {limit} THEN error('{message}') ELSE {argument} END"
+    return f"CASE WHEN false THEN {like} WHEN {size} > {limit} THEN error('{message}') ELSE {argument} END"
 
 
 def _series(name: str) -> str:
-    def guarded(parameters: str, count: str, arguments: str) -> str:
-        end = _within(count, "b", _MAX_ITEMS, "items")
-        return f"({parameters}) AS system.main.{name}({arguments.format(end)})"
+    def guarded(parameters: str, count: str, like: str) -> str:
+        arguments = parameters.replace("b", _within(count, "b", like, _MAX_ITEMS, "items"))
+        return f"({parameters}) AS system.main.{name}({arguments})"
 
-    ticks = "(epoch(b) - epoch(a)) / nullif(epoch(c), 0)"
+    def steps(measure: str, bound: str, step: str) -> str:
+        """NULL if the arguments are of another kind."""
+        a, b = (f"{measure}(TRY_CAST({it}::TEXT AS {bound}))" for it in "ab")
+        return f"({b} - {a}) / nullif({measure}(TRY_CAST(c::TEXT AS {step})), 0)"
+
+    count = f"coalesce({steps('', 'DOUBLE', 'DOUBLE')}, {steps('epoch', 'TIMESTAMPTZ', 'INTERVAL')})"
     return ", ".join(
         [
-            guarded("b", "b", "{}"),
-            guarded("a, b", "b::DOUBLE - a", "a, {}"),
-            guarded("a BIGINT, b BIGINT, c BIGINT", "(b::DOUBLE - a) / nullif(c, 0)", "a, {}, c"),
-            *[
-                guarded(f"a {it}, b {it}, c INTERVAL", ticks, "a, {}, c")
-                for it in ("TIMESTAMP", "TIMESTAMPTZ")
-            ],
+            guarded("b", "b::DOUBLE", "0"),
+            guarded("a, b", "b::DOUBLE - a::DOUBLE", "0"),
+            guarded("a, b, c", count, "a"),
         ]
     )
 
 
-_LENGTH, _ITEMS = _within("n", "n", _MAX_TEXT, "characters"), _within("n", "n", _MAX_ITEMS, "items")
-_REPEATS = _within("strlen(a::TEXT)::DOUBLE * n", "n", _MAX_TEXT, "characters")
+_LENGTH = _within("n::DOUBLE", "n", "0", _MAX_TEXT, "characters")
+_ITEMS = _within("n::DOUBLE", "n", "0", _MAX_ITEMS, "items")
+_REPEATS = _within("strlen(a::TEXT) * n::DOUBLE", "n", "0", _MAX_TEXT, "characters")
 _RESIZE = (
     f"(a, n) AS system.main.list_resize(a, {_ITEMS}), (a, n, b) AS system.main.list_resize(a, {_ITEMS}, b)"
 )

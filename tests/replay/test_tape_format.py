@@ -1,6 +1,7 @@
 import codecs
 import json
 import random
+import tracemalloc
 from contextlib import closing
 from functools import partial
 
@@ -16,6 +17,7 @@ from steptape.tracer.errors import TapeError, TooLargeError
 from steptape.tracer.matching import Ignore
 from steptape.tracer.store.opening import open_store
 from steptape.tracer.tapes import MAX_FILE_BYTES, dump_tape, load_tape, syntax
+from steptape.tracer.tapes.pieces import History
 from tests.replay.records import SESSION, chat_run, step
 
 RUN = chat_run(
@@ -222,3 +224,15 @@ def test_what_keeps_part_of_each_step_refuses_steps_that_differ_by_too_much(monk
             assert read(run(lambda number: 0))
             with pytest.raises(TooLargeError, match="without its repeats"):
                 read(run(lambda number: number))
+
+
+@pytest.mark.parametrize("spell", [str, lambda text: json.dumps({"system": text})], ids=["text", "JSON"])
+def test_an_export_holds_once_what_a_changing_text_repeats(spell):
+    lines = "".join(f"{number} {'x' * 2000}\n" for number in range(50))
+    history = History()
+    tracemalloc.start()
+    for number in range(50):
+        history.add(str(number), history.cut(spell(f"It is {number}.\n{lines}").encode()))
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 3 * len(lines)

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 import msgspec
@@ -39,14 +39,16 @@ class History:
     def __init__(self) -> None:
         self._bodies: dict[str, list[bytes]] = {}
         self._last_seen: dict[bytes, tuple[str, int]] = {}
-        self._inner: dict[bytes, list[bytes]] = {}
+        self._pieces: dict[bytes, bytes] = {}
+        self._inner: dict[int, list[bytes]] = {}
+        """By hash, as a long text that changes a little at each step would be kept whole each time."""
 
     def cut(self, body: bytes) -> list[bytes]:
         """At each member of the JSON, each item of its lists, and each line of a long text."""
         try:
             cuts = [0, *_json_cuts(body), len(body)]
         except (ValueError, RecursionError):
-            return by_lines(body)
+            return self._shared(by_lines(body))
         return [piece for a, b in pairwise(cuts) if a < b for piece in self._cut_inside(body[a:b])]
 
     def add(self, name: str, pieces: list[bytes]) -> list[bytes | Copy]:
@@ -67,11 +69,16 @@ class History:
         return found
 
     def _cut_inside(self, piece: bytes) -> Sequence[bytes]:
-        if piece not in self._inner:
+        parts = self._inner.get(key := hash(piece), [])
+        if b"".join(parts) != piece:
             marks = _INNER_CUT.finditer(piece) if len(piece) > _LONG else ()
             cuts = [0, *(it.start() if it[0].startswith(b",") else it.end() for it in marks), len(piece)]
-            self._inner[piece] = [piece[a:b] for a, b in pairwise(cuts) if a < b]
-        return self._inner[piece]
+            parts = self._inner[key] = self._shared(piece[a:b] for a, b in pairwise(cuts) if a < b)
+        return parts
+
+    def _shared(self, pieces: Iterable[bytes]) -> list[bytes]:
+        """Equal pieces take the memory of one."""
+        return [self._pieces.setdefault(piece, piece) for piece in pieces]
 
     def _longest_run(self, pieces: list[bytes], at: int, source: str | None) -> Copy | None:
         if pieces[at] not in self._last_seen:

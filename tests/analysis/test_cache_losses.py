@@ -10,8 +10,9 @@ from steptape.tracer.conversation import Usage
 from steptape.tracer.hashing import short_hash
 from steptape.tracer.pricing import Pricer
 from steptape.tracer.records import new_id
+from steptape.tracer.store.analysis import cache
 from steptape.tracer.store.analysis.cache import CacheLosses
-from tests.store.conftest import shared_store  # noqa: F401
+from tests.store.conftest import opened, shared_store  # noqa: F401
 from tests.support.analysis import analyse
 from tests.support.records import exchange, step
 
@@ -259,3 +260,38 @@ def test_a_conversation_that_goes_on_keeps_its_prompt_cached_for_the_next(shared
 def test_a_step_that_another_proxy_stored_first_is_judged_too(judge, shared_store):  # noqa: F811
     is_shared = shared_store.dialect.name == "postgresql"
     assert judge(is_reversed=is_shared)[0] == "provider"
+
+
+def conversation(count):
+    """Each step has another clock, and so a miss."""
+    own, steps = {"key_hash": new_id(), "session_id": new_id(), "agent_id": "main"}, []
+    for n in range(count):
+        link = {"previous_step_id": steps[-1].id} if steps else {}
+        steps.append(sent(5 * n, [*HISTORY, *["More."] * 2 * n], 8000, **clock(10 + n), **own, **link))
+    return steps
+
+
+def excerpts(store, steps):
+    analyse(store, lambda: CacheLosses(Pricer({}), lambda upstream: None))
+    sql = "SELECT excerpt FROM cache_losses WHERE session_id = ? ORDER BY started_at"
+    return [excerpt for (excerpt,) in store.select(sql, [steps[0].session_id]).rows]
+
+
+def test_large_requests_are_held_a_pair_at_a_time(shared_store, monkeypatch):  # noqa: F811
+    steps, held, read = conversation(6), [], cache._calls
+    monkeypatch.setattr(cache, "_HELD_BYTES", 1000)
+    monkeypatch.setattr(cache, "_calls", lambda *given: held.append(read(*given)) or held[-1])
+    shared_store.append(*steps)
+    assert excerpts(shared_store, steps) == [f"The time is 10:{n}." for n in range(11, 16)]
+    assert max(len(calls or ()) for calls in held) == 2
+
+
+def test_steps_that_two_proxies_stored_in_turns_are_judged_after_a_detach(opened, postgres):  # noqa: F811
+    url, steps = postgres.new_database(), conversation(4)
+    stores = opened(url), opened(url)
+    for number, one in enumerate(steps):
+        stores[number % 2].append(one)
+        stores[number % 2].caught_up()
+    stores[0].append(step("helper", steps[0].session_id, agent_id="helper", parent_step_id=steps[0].id))
+    stores[0].detach("helper", "apart")
+    assert excerpts(stores[0], steps) == [f"The time is 10:{n}." for n in range(11, 14)]

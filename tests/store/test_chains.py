@@ -1,3 +1,4 @@
+import itertools
 import json
 import random
 
@@ -51,10 +52,10 @@ def test_a_step_takes_the_room_of_what_it_adds(history):
 
 def test_sessions_far_larger_than_the_packers_memory_stay_chained(monkeypatch):
     monkeypatch.setattr(chains, "TIP_BYTES", 100_000)
-    packer, first = chains.Packer(), exchange(request(SOURCE))
+    packer, first, seqs = chains.Packer(), exchange(request(SOURCE)), itertools.count()
 
     def depths(sessions):
-        return {packer.pack(step("1", f"s{n}", exchange=first), n)[1] for n in range(sessions)}
+        return {packer.pack(step("1", f"s{n}", exchange=first), next(seqs))[1] for n in range(sessions)}
 
     assert [depths(20), depths(20)] == [{0}, {1}]
     depths(60)

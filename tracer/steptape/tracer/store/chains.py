@@ -53,10 +53,16 @@ class _Frame(Struct, frozen=True, array_like=True, gc=False):
 class _Tip(Struct, frozen=True, gc=False):
     chain: int
     depth: int
+    seq: int
     size: int
     """Of all that the chain's frames have added, uncompressed."""
     blocks: bytes
     """Encoded, as objects would take four times the memory."""
+
+    def goes_on(self, seq: int, size: int) -> bool:
+        """A chain is in order of seq, by which the analysis finds its frames. A detach packs out of order."""
+        longest = CHAIN_LENGTH if self.size > 2 * size else _LONGEST_CHAIN
+        return seq > self.seq and self.depth + 1 < longest
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -89,12 +95,12 @@ class Packer:
         agent = (step.session_id, step.kind, step.agent_id)
         if base := self._tips.pop(agent, None):
             self._bytes -= len(base.blocks) + _TIP_OVERHEAD
-        if base and base.depth + 1 < (CHAIN_LENGTH if base.size > 2 * len(plain) else _LONGEST_CHAIN):
+        if base and base.goes_on(seq, len(plain)):
             chain, depth, size, earlier = base.chain, base.depth + 1, base.size, _decode_blocks(base.blocks)
         else:
             chain, depth, size, earlier = seq, 0, 0, []
         frame, added, own = self._frame(plain, edges, earlier)
-        tip = self._tips[agent] = _Tip(chain, depth, size + added, _encode(own))
+        tip = self._tips[agent] = _Tip(chain, depth, seq, size + added, _encode(own))
         self._bytes += len(tip.blocks) + _TIP_OVERHEAD
         while self._bytes > TIP_BYTES and len(self._tips) > 1:
             self._bytes -= len(self._tips.popitem(last=False)[1].blocks) + _TIP_OVERHEAD

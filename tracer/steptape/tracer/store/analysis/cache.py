@@ -29,6 +29,8 @@ ACROSS_SESSIONS_S = 3600
 """A conversation's first call is compared with another's that began at most this long before."""
 _STEPS_KEPT, _SENDERS_KEPT, _OPENINGS_KEPT = 5000, 2000, 16
 _READ_AT_ONCE = 32
+_HELD_BYTES = 16 * 2**20
+"""Pairs of calls whose requests have more than this together are read one pair at a time."""
 _REPORT_ZERO = ("openai-chat", "openai-responses")
 """In these APIs, a reply with no count of cached tokens has come through a gateway that drops it."""
 _COLUMNS = (
@@ -128,8 +130,11 @@ class CacheLosses:
         return best
 
     def _losses(self, work: Work, pairs: Sequence[tuple[Step, Step, Rule]]) -> Iterator[list[object]]:
-        steps = {step.seq: step for pair in pairs for step in pair[:2]}
-        calls = {sent.seq: _call(steps[sent.seq], sent) for sent in work.requests.of(work.snapshot, steps)}
+        calls = _calls(work, [step for pair in pairs for step in pair[:2]])
+        if calls is None:
+            for pair in pairs:
+                yield from self._losses(work, [pair])
+            return
         for earlier, step, rule in pairs:
             if earlier.seq in calls and step.seq in calls:
                 call, is_one = calls[step.seq], step.previous_step_id is not None
@@ -197,6 +202,17 @@ def _suspect(earlier: Step, step: Step) -> Rule | None:
     is_same_account = (earlier.key_hash, earlier.upstream) == (step.key_hash, step.upstream)
     is_large = min(earlier.input_tokens or 0, step.input_tokens or 0) >= rule.min_tokens
     return rule if is_same_account and is_large and _unread(earlier, step) >= LEAST_TOKENS else None
+
+
+def _calls(work: Work, steps: Sequence[Step]) -> dict[int, Call] | None:
+    """By seq. None if they are more than one pair, and too large to hold together."""
+    by_seq, calls, size = {step.seq: step for step in steps}, {}, 0
+    for sent in work.requests.of(work.snapshot, by_seq):
+        size += len(sent.exchange.sent_body or sent.exchange.body)
+        if size > _HELD_BYTES and len(by_seq) > 2:
+            return None
+        calls[sent.seq] = _call(by_seq[sent.seq], sent)
+    return calls
 
 
 def _call(step: Step, sent: Sent) -> Call:

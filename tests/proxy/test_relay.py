@@ -321,7 +321,7 @@ def test_no_credential_is_stored(proxy, provider, caplog):
     proxy.agent(key=secrets[4], stream=True).ask(f"Is {secrets[4]} my key?")
     assert secrets[1].encode() in provider.requests[1].body and secrets[3] in provider.requests[2].path
     store = proxy.services.store
-    kept = repr([store.steps(row["id"], exchanges=True) for row in proxy.sql("SELECT id FROM sessions")])
+    kept = repr([[*store.steps(row["id"], exchanges=True)] for row in proxy.sql("SELECT id FROM sessions")])
     assert kept.count("StepRecord(") == 4 and "alt=json" in kept
     assert [secret for secret in secrets if secret in kept + proxy_log(caplog)] == []
 

@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support import Provider, Proxy, weather
-from tests.support.browser import FOR_TESTS, chromium
+from tests.support.browser import CHROMIUM, chromium
 
 CONFIG = """
 [[budgets]]
@@ -41,12 +41,12 @@ shutdown_timeout_s = 1
 @pytest.fixture(scope="module")
 def browser():
     """Playwright keeps an event loop running in this thread, so it must end before any async test."""
-    if FOR_TESTS is None:
+    if CHROMIUM is None:
         pytest.skip("needs chromium on PATH")
     from playwright.sync_api import expect
 
     expect.set_options(timeout=30_000)
-    with chromium(FOR_TESTS) as browser:
+    with chromium() as browser:
         yield browser
 
 

@@ -16,7 +16,7 @@ from steptape.tracer.store.views import PUBLIC_VIEWS
 from steptape.tracer.tapes import load_tape
 from tests.privacy.traces import bytes_in, everything_in
 from tests.support import APIS, EVENT_STREAM, Agent, Call, Provider, Proxy, Raw, Say, in_order, wait_for
-from tests.support.browser import FOR_TESTS, chromium
+from tests.support.browser import CHROMIUM, chromium
 from tests.telemetry.collector import Collector
 
 WITNESS = "witness"
@@ -290,11 +290,11 @@ def metrics(scene):
 
 
 def dashboard(scene):
-    if FOR_TESTS is None:
+    if CHROMIUM is None:
         pytest.skip("needs chromium on PATH")
     [held] = scene.proxy.sql("SELECT session_id FROM approvals ORDER BY created_at LIMIT 1")
     received = []
-    with chromium(FOR_TESTS) as browser:
+    with chromium() as browser:
         page = browser.new_page()
         page.context.add_cookies([{"name": "steptape_token", "value": S["admin"], "url": scene.proxy.url}])
         for path in ("sessions", f"sessions/{held['session_id']}", "approvals", "budgets"):

@@ -4,8 +4,6 @@ import shutil
 from contextlib import contextmanager
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-FOR_TESTS = shutil.which("chromium-headless-shell") or CHROMIUM
-"""The same engine without the browser's own interface, which takes less CPU."""
 # Without these it calls home.
 FLAGS = (
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
@@ -14,11 +12,11 @@ FLAGS = (
 
 
 @contextmanager
-def chromium(program=CHROMIUM):
+def chromium():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=FLAGS)
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
         try:
             yield browser
         finally:

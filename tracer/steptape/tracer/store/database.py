@@ -54,8 +54,10 @@ class Database(Protocol):
     def writes(self) -> int | None:
         """How many have been committed. None where other processes write too."""
 
-    def read(self, seconds: float | None = READ_SECONDS) -> AbstractContextManager[Transaction]:
-        """One snapshot, with a time limit on each statement."""
+    def read(
+        self, seconds: float | None = READ_SECONDS, *, in_background: bool = False
+    ) -> AbstractContextManager[Transaction]:
+        """One snapshot, with a time limit on each statement. Work `in_background` keeps nothing cached."""
 
     def write(self, *, alone: bool = False) -> AbstractContextManager[Transaction]:
         """With `alone`, no other write runs meanwhile, in any process."""

@@ -100,7 +100,9 @@ class DuckDatabase:
         self.writes = 0
 
     @contextmanager
-    def read(self, seconds: float | None = READ_SECONDS) -> Iterator[_Transaction]:
+    def read(
+        self, seconds: float | None = READ_SECONDS, *, in_background: bool = False
+    ) -> Iterator[_Transaction]:
         started = time.monotonic()
         with self._cursor() as cursor:
             cursor.execute(f"SET max_execution_time = {int((seconds or 0) * 1000)}; BEGIN READ ONLY")
@@ -112,7 +114,8 @@ class DuckDatabase:
                 raise RejectedError(f"The query needs over {MEMORY_LIMIT} of memory. Narrow it.") from None
             except OverflowError:
                 raise RejectedError("The answer holds a time or interval that is out of range.") from None
-        if time.monotonic() - started > _LARGE_READ_SECONDS:
+        # A person's next page reads the same blocks. Background work never pauses, so it would keep them all.
+        if not in_background and time.monotonic() - started > _LARGE_READ_SECONDS:
             self._trim_after = time.monotonic() + _KEEP_CACHE_SECONDS
 
     @contextmanager

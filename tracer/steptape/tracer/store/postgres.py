@@ -115,7 +115,9 @@ class PostgresDatabase:
         )
 
     @contextmanager
-    def read(self, seconds: float | None = READ_SECONDS) -> Iterator[Transaction]:
+    def read(
+        self, seconds: float | None = READ_SECONDS, *, in_background: bool = False
+    ) -> Iterator[Transaction]:
         with self._transaction("ISOLATION LEVEL REPEATABLE READ READ ONLY", seconds) as transaction:
             yield transaction
 

@@ -75,7 +75,7 @@ def _drop(transaction: Transaction, found: list[Row]) -> None:
 
 def update(database: Database) -> bool:
     """Make a few segments. False if none is due."""
-    with database.read(_READ_SECONDS) as snapshot:
+    with database.read(_READ_SECONDS, in_background=True) as snapshot:
         due = _due(snapshot, database.dialect)
     for first, last in due:
         _make(database, first, last)
@@ -112,7 +112,7 @@ def _make(database: Database, first: int, last: int) -> None:
     counts = f"SELECT session_id, count(*) FROM internal.steps WHERE {inside} GROUP BY 1 ORDER BY 1"
     marks: defaultdict[str, str] = defaultdict(lambda: chr(FIRST_HOLDER + len(marks)))
     texts = list[tuple[str, str]]()
-    with database.read(_READ_SECONDS) as snapshot:
+    with database.read(_READ_SECONDS, in_background=True) as snapshot:
         steps = snapshot.execute(counts)
         for table, columns in TEXTS.items():
             joined = f"concat_ws(' ', {', '.join(columns)})"

@@ -45,7 +45,7 @@ class Runner:
         seqs: Mapping[str, Sequence[int]] = {}
         state: tuple[int, ...] = ()
         try:
-            with database.read(_READ_SECONDS) as snapshot:
+            with database.read(_READ_SECONDS, in_background=True) as snapshot:
                 since_seq = int((time.time() - RECENT_SECONDS) * 1e9) if recent else 0
                 seqs = backlog.oldest(snapshot, self._limit, since_seq)
                 if not seqs:

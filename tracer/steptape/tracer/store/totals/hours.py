@@ -106,7 +106,7 @@ def update(database: Database) -> bool:
         f"SELECT DISTINCT hour FROM internal.changes WHERE hour < {hour_of(time.time() - GRACE_SECONDS)}"
         f" ORDER BY hour DESC LIMIT {_HOURS_AT_ONCE}"
     )
-    with database.read() as snapshot:
+    with database.read(in_background=True) as snapshot:
         if not snapshot.execute(due):
             return False
     with database.write() as transaction:

@@ -26,7 +26,7 @@ def update(database: Database) -> None:
 
 
 def _is_due(database: Database) -> bool:
-    with database.read() as snapshot:
+    with database.read(in_background=True) as snapshot:
         return bool(snapshot.execute(f"SELECT 1 FROM {_IDLE} LIMIT 1"))
 
 

@@ -15,6 +15,7 @@ from benchmarks.agent import MODEL, Agent, Shape
 from benchmarks.client import DUMMY_KEY, BenchmarkError
 from benchmarks.comparison import ROUNDS, agents
 from benchmarks.large import Browser, Unchecked
+from benchmarks.loopback import serving
 from benchmarks.report import Figure
 from benchmarks.servers import Provider
 
@@ -40,16 +41,9 @@ class _Streams:
         self.delays_ms: list[float] = []
         self._is_over = False
 
-    @contextlib.asynccontextmanager
-    async def provider(self) -> AsyncIterator[str]:
+    def provider(self) -> contextlib.AbstractAsyncContextManager[str]:
         """Gives its URL."""
-        runner = web.ServerRunner(web.Server(self._send, access_log=None))
-        await runner.setup()
-        try:
-            await web.TCPSite(runner, "127.0.0.1", 0).start()
-            yield f"http://127.0.0.1:{runner.addresses[0][1]}"
-        finally:
-            await runner.cleanup()
+        return serving(self._send)
 
     async def during(self, http: aiohttp.ClientSession, work: _Work) -> tuple[float, float]:
         """The p99 and the worst delay of the events that arrive during the work, in milliseconds."""

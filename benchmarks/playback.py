@@ -13,6 +13,7 @@ from msgspec.json import encode
 
 from benchmarks.agent import MODEL
 from benchmarks.client import DUMMY_KEY, TIMEOUT_S, BenchmarkError
+from benchmarks.loopback import serving
 from benchmarks.rewrites import NUMBERED_IDS, Messages, number_calls, rewrite
 from benchmarks.servers import Server
 
@@ -70,13 +71,8 @@ async def _provider(runs: Sequence[Messages]) -> AsyncIterator[str]:
         }
         return web.Response(body=encode(reply), content_type="application/json")
 
-    runner = web.ServerRunner(web.Server(answer, access_log=None))
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
-    finally:
-        await runner.cleanup()
+    async with serving(answer) as url:
+        yield url
 
 
 async def play(

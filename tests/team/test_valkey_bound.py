@@ -106,14 +106,20 @@ def test_a_full_valkey_is_used_again_once_there_is_room(start_proxy, team, valke
         valkey.client.config_set("maxmemory", 0)
 
 
-def test_reservations_approvals_and_replays_stay(start_proxy, team, valkey, provider):
-    proxy = start_proxy(ASK + PER_USER.replace("4", "1") + team + NOTHING)
+def half_replayed(proxy):
+    """A session of two steps, and an agent that has replayed the first."""
     recorded = proxy.agent()
     session = recorded.ask("One.").session
     recorded.ask("Two.")
     replaying = proxy.agent()
     replaying.url += "/r/" + proxy.api.call("POST", "/api/replays", {"session": session})["id"]
     assert replaying.ask("One.").status == 200
+    return session, replaying
+
+
+def test_reservations_approvals_and_replays_stay(start_proxy, team, valkey, provider):
+    proxy = start_proxy(ASK + PER_USER.replace("4", "1") + team + NOTHING)
+    _, replaying = half_replayed(proxy)
     gate = threading.Event()
     with ThreadPoolExecutor() as pool:
         try:
@@ -157,12 +163,7 @@ def test_what_is_only_in_a_journal_stays_until_it_is_stored(start_proxy, team, p
 
 def test_a_deleted_session_stays_deleted(start_proxy, team, valkey):
     proxy = start_proxy(team + NOTHING)
-    recorded = proxy.agent()
-    session = recorded.ask("One.").session
-    recorded.ask("Two.")
-    replaying = proxy.agent()
-    replaying.url += "/r/" + proxy.api.call("POST", "/api/replays", {"session": session})["id"]
-    assert replaying.ask("One.").status == 200
+    session, replaying = half_replayed(proxy)
     proxy.api.call("DELETE", f"/api/sessions/{session}")
     age(valkey, 3600)
     wait_for(lambda: set(kept(valkey)) <= {"session"})
